@@ -1,0 +1,1 @@
+//! The BulkLoad and BulkLoadRun resource types.

@@ -1,0 +1,1 @@
+//! The Kubernetes controller and the kubectl plugin.

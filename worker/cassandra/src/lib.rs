@@ -1,0 +1,1 @@
+//! The SSTable format, the token ring and a Cassandra streaming client.

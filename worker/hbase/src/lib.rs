@@ -1,0 +1,1 @@
+//! The HFile format and an HBase RPC client.

@@ -1,0 +1,1 @@
+//! Reads input once, derives tables with SQL, and loads native store files.
