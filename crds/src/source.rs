@@ -1,0 +1,94 @@
+//! The input of a load.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Duration, S3, is_default};
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Source {
+    /// The table name that the SQL uses for this source.
+    pub name: String,
+    /// An object, a prefix or a glob. `{{ slot - 1d | %Y-%m-%d }}` stands for a time relative to the run's slot.
+    pub uri: String,
+    /// Replaces `spec.s3` for this source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub s3: Option<S3>,
+    /// The format of the objects. Default: by their extension.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub format: Option<Format>,
+    /// SQL types by column name. A text column stays text unless it is named here.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub columns: BTreeMap<String, String>,
+    /// The character between fields. Default: a comma for CSV, a tab for TSV.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub delimiter: Option<String>,
+    /// The character around a quoted field.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quote: Option<String>,
+    /// The character that escapes a quote inside a quoted field. Default: the quote is doubled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub escape: Option<String>,
+    /// Whether each object's first line names its columns. Default: true.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub header: Option<bool>,
+    /// How many lines to skip at the top of each object, before the header.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skip_rows: u32,
+    /// Words that mean NULL, besides an empty field without quotes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub null_values: Vec<String>,
+    /// The text encoding, such as `windows-1252`. Default: `utf-8`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encoding: Option<String>,
+    /// The character before a number's fraction. Default: a point.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub decimal_separator: Option<String>,
+    /// The strftime format of dates, such as `%d/%m/%Y`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub date_format: Option<String>,
+    /// The strftime format of times of day.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time_format: Option<String>,
+    /// The strftime format of timestamps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timestamp_format: Option<String>,
+    /// Holds the run until a marker object exists.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wait_for: Option<WaitFor>,
+    /// Stops the run if the source has fewer records. Default: 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_records: Option<u64>,
+    /// Marks a small table that a `select` may join to. Every task holds it in memory.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lookup: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Format {
+    Csv,
+    Tsv,
+    Json,
+    Parquet,
+    Avro,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct WaitFor {
+    /// The marker, such as `s3://logs/dt={{ slot | %Y-%m-%d }}/_SUCCESS`.
+    pub uri: String,
+    /// How long to wait before the run fails, such as `30m`. Default: `1h`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout: Option<Duration>,
+}
+
+impl WaitFor {
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(3_600))
+    }
+}

@@ -1,0 +1,131 @@
+//! The databases and tables that a load fills.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Target {
+    /// The target's name in reports and errors.
+    pub name: String,
+    /// An HBase cluster. A target has either this or `cassandra`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hbase: Option<HBase>,
+    /// A Cassandra cluster. A target has either this or `hbase`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cassandra: Option<Cassandra>,
+    /// How the files are handed to the cluster. Changing it starts no run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub load: LoadSettings,
+    /// The tables to fill. They must exist.
+    pub tables: Vec<Table>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct HBase {
+    /// The masters, as `host:port`. Give either these or `zookeeper`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub masters: Vec<String>,
+    /// The ZooKeeper servers, as `host:port`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zookeeper: Vec<String>,
+    /// How the RegionServers' ZSTD codec frames a block: `hadoop` for Hadoop's native codec, which is HBase's default,
+    /// or `hbase` for the codecs of the `hbase-compression` modules. Default: `hadoop`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zstd_framing: ZstdFraming,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ZstdFraming {
+    #[default]
+    Hadoop,
+    Hbase,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Cassandra {
+    /// Nodes to ask for the schema and the ring, as `host:port`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub contact_points: Vec<String>,
+    /// A Secret in this namespace with the keys `username` and `password`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub credentials_secret: Option<String>,
+    /// The port on which the nodes take streams. Default: the port that each node announces.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub storage_port: Option<u16>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct LoadSettings {
+    /// Addresses of Cassandra nodes to leave out. They need a repair afterwards.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignore_nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Table {
+    /// `namespace:table` in HBase, `keyspace.table` in Cassandra.
+    pub name: String,
+    /// The SQL that makes the table's rows. Default: the only source's columns, matched by name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub select: Option<String>,
+    /// The write time of rows without `_timestamp`, in RFC 3339. Default: the slot, or a one-off run's start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub write_time: Option<DateTime<Utc>>,
+    /// What a repeated key does: with `last`, the last value in source order wins; `fail` stops the run. Default:
+    /// `last`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_duplicate: OnDuplicate,
+    /// What NULL does: `unset` leaves the stored value, `delete` removes it. Default: `unset`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nulls: Nulls,
+    /// For `--no-load` without an HBase cluster: the row keys at which regions start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub splits: Vec<String>,
+    /// For `--no-load` without an HBase cluster: the column families, by name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub families: BTreeMap<String, Family>,
+    /// For `--no-load` without a Cassandra cluster: the table's `CREATE TABLE`, after any `CREATE TYPE`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ddl: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum OnDuplicate {
+    #[default]
+    Last,
+    Fail,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Nulls {
+    #[default]
+    Unset,
+    Delete,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Family {
+    /// `NONE`, `GZ`, `SNAPPY`, `LZ4` or `ZSTD`. Default: `NONE`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compression: Option<String>,
+    /// `NONE`, `ROW` or `ROWCOL`. Default: `ROW`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bloom_filter: Option<String>,
+    /// The size of a data block, in bytes. Default: 65536.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub block_size: Option<u32>,
+}
