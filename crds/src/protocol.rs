@@ -1,0 +1,183 @@
+//! The contract between the operator and a stage's pods.
+//!
+//! A pod runs `bulkload stage NAME`, reads its [`Assignment`] from [`ASSIGNMENT_PATH`] and its Secrets from
+//! [`SECRETS_PATH`], and leaves an [`Outcome`] as its termination message. A stage that is run again does only what
+//! is missing and reports the same outcome, so the operator may always repeat one.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::BulkLoadSpec;
+
+/// The file that holds the [`Assignment`], as JSON.
+pub const ASSIGNMENT_PATH: &str = "/etc/bulkload/assignment.json";
+/// Each Secret that the spec names is mounted in a folder of its own name under this one.
+pub const SECRETS_PATH: &str = "/etc/bulkload-secrets";
+/// The writable folder for spills. Pods get it as `TMPDIR`.
+pub const SCRATCH_PATH: &str = "/scratch";
+/// Where the kubelet looks for the termination message.
+pub const OUTCOME_PATH: &str = "/dev/termination-log";
+/// The kubelet cuts a termination message at this size.
+pub const MAX_OUTCOME_BYTES: usize = 4096;
+/// The exit code of a failure that another attempt may not meet.
+pub const EXIT_TRANSIENT: u8 = 1;
+/// The exit code of a failure that every attempt would meet.
+pub const EXIT_PERMANENT: u8 = 2;
+
+/// A step of a run. Each is one Job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    Plan,
+    Scan,
+    Cut,
+    Write,
+    Load,
+    Verify,
+    Clean,
+    /// Not part of a run: removes a deleted BulkLoad's staged files and receipts.
+    Forget,
+}
+
+impl Stage {
+    /// The stages of a run, in order.
+    pub const RUN: [Stage; 7] =
+        [Stage::Plan, Stage::Scan, Stage::Cut, Stage::Write, Stage::Load, Stage::Verify, Stage::Clean];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Stage::Plan => "plan",
+            Stage::Scan => "scan",
+            Stage::Cut => "cut",
+            Stage::Write => "write",
+            Stage::Load => "load",
+            Stage::Verify => "verify",
+            Stage::Clean => "clean",
+            Stage::Forget => "forget",
+        }
+    }
+
+    /// Whether the stage is an Indexed Job. The others are one pod.
+    pub fn is_indexed(self) -> bool {
+        matches!(self, Stage::Scan | Stage::Write | Stage::Load | Stage::Verify)
+    }
+}
+
+impl std::fmt::Display for Stage {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+impl std::str::FromStr for Stage {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let mut stages = Stage::RUN.into_iter().chain([Stage::Forget]);
+        stages.find(|stage| stage.name() == name).ok_or_else(|| format!("there is no stage `{name}`"))
+    }
+}
+
+/// What a pod is told. An indexed pod also reads `JOB_COMPLETION_INDEX`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assignment {
+    /// The BulkLoad's namespace.
+    pub namespace: String,
+    /// The BulkLoad's name.
+    pub name: String,
+    /// The cron slot. A one-off has none.
+    pub slot: Option<DateTime<Utc>>,
+    /// What is being loaded for this slot. While it equals that of the slot's latest execution, plan resumes that
+    /// execution or finds its receipt; any other value starts a new execution, with a later write time.
+    pub identity: String,
+    /// [`Outcome::plan`], for the stages after plan.
+    pub plan: Option<String>,
+    pub spec: BulkLoadSpec,
+}
+
+/// What a pod reports. Of an indexed stage, only a failure says anything.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Outcome {
+    /// From plan: the execution's key in staging.
+    pub plan: Option<String>,
+    /// From plan, when it finds a receipt, and from clean: no further stage is needed.
+    pub finished: bool,
+    /// The Job's `completions`: from plan for scan, from cut for write, load and verify. Zero skips the stage.
+    pub completions: BTreeMap<Stage, u32>,
+    /// From plan, cut and clean; each knows more than the one before.
+    pub totals: Option<Totals>,
+    /// Where the bad records are, if there are any.
+    pub rejects: Option<String>,
+    /// What a person should know about a run that goes on: the first bad records, nodes that need a repair.
+    pub notes: Vec<String>,
+    pub failure: Option<Failure>,
+}
+
+/// A run's counts, over all sources and tables.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Totals {
+    /// The size of the input objects.
+    pub input_bytes: i64,
+    /// Records read, the rejected ones included.
+    pub read: i64,
+    /// Bad records.
+    pub rejected: i64,
+    /// The size of the sorted runs that the write stage reads.
+    pub shuffled_bytes: i64,
+    /// Rows that the SELECTs gave: `written` plus `merged`.
+    pub mapped: i64,
+    /// Rows in the store files.
+    pub written: i64,
+    /// Rows that went into another row with the same key.
+    pub merged: i64,
+    /// The size of the store files.
+    pub file_bytes: i64,
+    /// Cells that were read back from the database.
+    pub verified: i64,
+}
+
+/// Why a stage stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// The kind of a failure. Its name is the condition's reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    /// The spec is wrong in itself or for its tables: bad SQL, an unknown table, family or column.
+    InvalidSpec,
+    /// A source matches nothing, has too few records, or its marker never came.
+    MissingInput,
+    /// An object is truncated, corrupt, past a limit, ambiguous or changed since plan, or its rows can't be stored.
+    BadInput,
+    /// More bad records than `badRecords` allows.
+    BadRecords,
+    /// Credentials are missing or wrong, or lack a permission.
+    AccessDenied,
+    /// Plan could not reach a server.
+    Unreachable,
+    /// A server or a disk failed in a way that may pass.
+    Unavailable,
+    /// A staged object is missing or damaged.
+    CorruptStaging,
+    /// The database refused the files, or the table changed under the run.
+    LoadFailed,
+    /// A loaded cell did not read back.
+    VerificationFailed,
+    /// A fault of this program.
+    Internal,
+}
+
+impl Reason {
+    pub fn exit_code(self) -> u8 {
+        if self == Reason::Unavailable { EXIT_TRANSIENT } else { EXIT_PERMANENT }
+    }
+}

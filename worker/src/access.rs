@@ -1,0 +1,56 @@
+//! What a spec may reach from this process: its Secrets and, outside Kubernetes, local files.
+
+use std::path::PathBuf;
+
+use bulkload_crds::protocol::SECRETS_PATH;
+
+use crate::error::{Error, Reason, Result};
+
+/// Names a folder of Secrets for the `bulkload` command, laid out as in a pod.
+pub const SECRETS_VARIABLE: &str = "BULKLOAD_SECRETS";
+
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// Without a folder, a Secret's keys come from the environment.
+    secrets: Option<PathBuf>,
+    /// What relative paths start from. A pod has none, and refuses local paths.
+    base: Option<PathBuf>,
+}
+
+impl Access {
+    pub fn pod() -> Self {
+        Self { secrets: Some(SECRETS_PATH.into()), base: None }
+    }
+
+    /// For a spec file in the folder `base`.
+    pub fn local(base: impl Into<PathBuf>) -> Self {
+        Self { secrets: std::env::var_os(SECRETS_VARIABLE).map(PathBuf::from), base: Some(base.into()) }
+    }
+
+    /// The value of `key` in the Secret `name`, or where no Secrets are mounted, of the environment's `variable`.
+    pub fn secret(&self, name: &str, key: &str, variable: &str) -> Result<String> {
+        self.optional_secret(name, key, variable).ok_or_else(|| {
+            let cause = match self.secrets {
+                Some(_) => format!("the Secret `{name}` has no key `{key}`"),
+                None => format!("set {variable}, or put `{name}/{key}` in the folder that {SECRETS_VARIABLE} names"),
+            };
+            Error::new(Reason::AccessDenied, cause).at("credentialsSecret")
+        })
+    }
+
+    pub fn optional_secret(&self, name: &str, key: &str, variable: &str) -> Option<String> {
+        let value = match &self.secrets {
+            Some(_) if name.contains('/') || name.starts_with('.') => None,
+            Some(folder) => std::fs::read_to_string(folder.join(name).join(key)).ok(),
+            None => std::env::var(variable).ok(),
+        };
+        // `echo` and editors leave a line break that is never part of the secret.
+        value.map(|value| value.trim_end_matches(['\r', '\n']).to_owned())
+    }
+
+    /// The absolute form of a local path from the spec.
+    pub fn local_path(&self, path: &str) -> Result<PathBuf> {
+        let base = self.base.as_ref().ok_or_else(|| Error::spec(format!("`{path}` is not an s3:// URI")))?;
+        Ok(std::path::absolute(base.join(path))?)
+    }
+}

@@ -1,0 +1,113 @@
+//! Finds a source's objects, splits them into pieces and reads the pieces as Arrow batches.
+
+use std::sync::Arc;
+
+use arrow::{datatypes::SchemaRef, record_batch::RecordBatch};
+use bulkload_crds::{S3, Source};
+use chrono::{DateTime, Utc};
+use chrono_tz::Tz;
+use datafusion::logical_expr::Expr;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    access::Access,
+    error::{Error, Result},
+    storage::Object,
+};
+
+/// What reading a source needs from the rest of the run. The caller puts `sources[i]` in front of errors from plan.
+pub struct Surroundings<'a> {
+    /// The spec's settings, for a source that has none of its own.
+    pub s3: Option<&'a S3>,
+    pub access: &'a Access,
+    /// The cron slot, or a one-off's start.
+    pub slot: DateTime<Utc>,
+    pub time_zone: Tz,
+}
+
+/// What plan fixes about a source. Every pod reads it, so it does not grow with the input.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pinned {
+    pub schema: SchemaRef,
+}
+
+/// An object, or the records of one that start in a range of its bytes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Piece {
+    pub object: Object,
+    pub start: u64,
+    pub end: u64,
+    /// Whether the reader has to guess where the first record starts. Cut clears it, and sets `start`, to read a
+    /// piece again after a wrong guess.
+    pub guess_start: bool,
+}
+
+/// What the SQL needs of a source.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    /// Positions in the pinned schema, ascending. A batch has these columns. There may be none.
+    pub columns: Vec<usize>,
+    /// Rows for which this is not true reach no table, so a reader may skip them. Its columns are unqualified.
+    pub filter: Option<Expr>,
+}
+
+/// An open source.
+#[async_trait::async_trait]
+pub trait Input: Send + Sync {
+    /// Returns once the `waitFor` marker exists, or at once if the source has none.
+    async fn wait(&self) -> Result<()>;
+
+    /// Lists the objects, in key order, and settles the schema.
+    async fn pin(&self) -> Result<(Pinned, Vec<Object>)>;
+
+    /// Cuts an object into pieces of about `bytes`, in order. One that can't be split is one piece.
+    fn split(&self, pinned: &Pinned, object: &Object, bytes: u64) -> Vec<Piece>;
+
+    /// The object's URI, for messages.
+    fn uri(&self, object: &Object) -> String;
+
+    /// Starts reading, on a compute thread.
+    fn read(&self, pinned: &Pinned, piece: &Piece, demand: &Demand) -> Result<Box<dyn PieceReader>>;
+}
+
+/// Checks the source's settings. Sends no request.
+pub async fn open(_source: &Source, _surroundings: &Surroundings<'_>) -> Result<Arc<dyn Input>> {
+    Err(Error::spec("no format is supported"))
+}
+
+pub trait PieceReader {
+    /// The next records, up to a few MiB of them. An error is about the whole object, and names it.
+    fn next(&mut self) -> Result<Option<Chunk>>;
+
+    /// The line and the raw text of a row of the latest chunk.
+    fn locate(&self, row: usize) -> (u64, String);
+
+    /// What has been read. `start` holds after any call of `next`, even a failed one; the rest is final after the last.
+    fn extent(&self) -> Extent;
+}
+
+pub struct Chunk {
+    /// The good records.
+    pub rows: RecordBatch,
+    pub rejects: Vec<Reject>,
+    /// Records that the demand's filter ruled out unread.
+    pub skipped: u64,
+}
+
+/// A bad record. Lines count from 1 at the piece's first byte; in a binary format a line is a record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reject {
+    pub line: u64,
+    pub column: Option<String>,
+    pub cause: String,
+    pub raw: String,
+}
+
+/// The part of its object that a piece turned out to be. Where starts are guessed, a piece was read rightly if the
+/// one before it was and ended where it starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Extent {
+    pub start: u64,
+    pub end: u64,
+    pub lines: u64,
+}

@@ -1,0 +1,172 @@
+//! How the stages see a database: a [`Store`] that is spoken to, and a [`Layout`] that computes.
+//!
+//! Each store's module also has `open`, which makes its `Store` without connecting, and `inspect`.
+
+use std::sync::Arc;
+
+use arrow::{array::ArrayRef, datatypes::Schema, record_batch::RecordBatch};
+use async_trait::async_trait;
+use bulkload_crds::{Table, Target, Verify};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    access::Access,
+    error::{Error, Result},
+    shuffle::{RecordBuffer, Records},
+    storage::Location,
+};
+
+/// Makes a target's store. It connects when it first needs to, which scan and write never do.
+pub fn open(_target: &Target, _access: &Access) -> Result<Arc<dyn Store>> {
+    Err(Error::spec("set either `hbase` or `cassandra`"))
+}
+
+/// One target. The caller puts the target's and the table's place in the spec in front of each error.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Whether the spec names a cluster. Without one, only `--no-load` works.
+    fn has_cluster(&self) -> bool;
+
+    /// Reads the table's definition from the cluster, or from the spec if there is none. If `will_load`, also finds
+    /// every fault that would stop the load later, such as a server that can't be reached.
+    async fn describe(&self, table: &Table, will_load: bool) -> Result<serde_json::Value>;
+
+    /// Checks the SELECT's columns against the table. Does no I/O.
+    fn layout(&self, table: &PlannedTable, columns: &Schema) -> Result<Arc<dyn Layout>>;
+
+    /// The ranges that no file may cross, as they are now, in order. The first starts at the empty route.
+    async fn shards(&self, table: &PlannedTable) -> Result<Vec<Shard>>;
+
+    /// Loads the files of one server's shards. It may be called again, even at the same time, for the same files.
+    async fn load(&self, delivery: &Delivery<'_>) -> Result<Loaded>;
+
+    /// Reads those files' cells back. A missing or different cell is an error. `depth` is never `None`.
+    async fn verify(&self, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified>;
+}
+
+/// One table's encoding. Every record's key starts with its *route*: the row key or the partition's token, in a form
+/// that sorts as the store does and is never a prefix of another route. One route's records reach one `write` call.
+///
+/// Columns come in the types that the SQL gave them, except that text is always `Utf8`, bytes are always `Binary`,
+/// and nothing is a dictionary, at the top level. A bare `NULL` has the type `Null`.
+pub trait Layout: Send + Sync {
+    /// Each column's name and how it is stored, for `check`.
+    fn encodings(&self) -> Vec<(String, String)>;
+
+    /// The positions of the columns that make the route.
+    fn route_columns(&self) -> Vec<usize>;
+
+    /// Gives `emit` each row's route, from the arrays of [`Self::route_columns`]. Aggregates are shuffled by it.
+    fn routes(&self, columns: &[ArrayRef], emit: &mut dyn FnMut(&[u8])) -> Result<(), BadValue>;
+
+    /// The route at the start of `key`, whatever follows it.
+    fn route_of<'key>(&self, key: &'key [u8]) -> &'key [u8];
+
+    /// Pushes one or more records for each row, with that row's ordinal. After an error the caller drops what was
+    /// pushed, and finds the bad rows by trying slices of the batch.
+    fn encode(&self, rows: &RecordBatch, ordinals: &[u64], records: &mut RecordBuffer) -> Result<(), BadValue>;
+
+    /// The folder, relative and safe as a path, that the store's stock loader expects the table's files in.
+    fn folder(&self) -> String;
+
+    /// Writes one key range, which has at least one record and lies in one shard, in bounded memory.
+    fn write(&self, records: &mut dyn Records, output: &Output<'_>) -> Result<Written>;
+}
+
+/// What plan fixed about a table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlannedTable {
+    pub spec: Table,
+    /// From [`Store::describe`].
+    pub definition: serde_json::Value,
+    /// The write time of rows without `_timestamp`, in whole milliseconds. The millisecond before it is this
+    /// execution's too, for its deletes.
+    pub write_time: DateTime<Utc>,
+    /// When the execution began: the "now" of expiry, the same on every retry.
+    pub started: DateTime<Utc>,
+}
+
+/// A value that can't be stored. Its record is a bad record.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BadValue {
+    pub column: String,
+    pub cause: String,
+}
+
+/// A region, or a token range with one replica set.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shard {
+    /// The shard holds the routes from this one up to the next shard's.
+    pub start: Vec<u8>,
+    /// Files with the same server are loaded by one task.
+    pub server: String,
+}
+
+/// Where one key range's files go.
+pub struct Output<'a> {
+    /// The execution's folder in staging.
+    pub root: &'a Location,
+    /// Below `root`, and ending in [`Layout::folder`]. Other ranges of the table may write there too.
+    pub folder: &'a str,
+    /// From 1, and unique among the table's ranges: for file names, and as the seed of the samples.
+    pub number: u32,
+    /// How many random rows to remember for verification, beside each file's first and last.
+    pub samples: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Written {
+    pub files: Vec<StoreFile>,
+    /// The distinct rows that were written or deleted.
+    pub rows: u64,
+    /// The encoded rows that went into another of those. Both are counted here, so that the books are a real check.
+    pub merged: u64,
+}
+
+/// An HFile, or an SSTable with all its components.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoreFile {
+    /// Below the execution's folder.
+    pub path: String,
+    pub bytes: u64,
+    /// The store's own facts: key range, components, samples.
+    pub details: serde_json::Value,
+}
+
+/// Files to load or to verify.
+pub struct Delivery<'a> {
+    pub table: &'a PlannedTable,
+    /// The execution's folder in staging, which the files' paths start from.
+    pub root: &'a Location,
+    pub files: &'a [StoreFile],
+    /// A folder of this delivery's own, for its journal and recut files. Clean removes it.
+    pub journal: &'a Location,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Loaded {
+    pub nodes: Vec<NodeLoad>,
+    /// Sentences for the report. Equal ones are shown once.
+    pub notes: Vec<String>,
+}
+
+/// What one server received.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NodeLoad {
+    pub node: String,
+    pub rows: u64,
+    pub bytes: u64,
+    pub seconds: f64,
+}
+
+/// Cells that were read back, by what was found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Verified {
+    pub matched: u64,
+    /// A later write or delete has replaced the cell.
+    pub superseded: u64,
+    pub expired: u64,
+    /// The nodes that served those reads. The report names the loaded nodes that no delivery lists here.
+    pub nodes: Vec<String>,
+}
