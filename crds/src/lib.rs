@@ -3,6 +3,7 @@
 mod duration;
 mod fingerprint;
 mod load;
+pub mod protocol;
 mod source;
 mod target;
 mod workers;

@@ -6,7 +6,7 @@ use arrow::{datatypes::SchemaRef, record_batch::RecordBatch};
 use bulkload_crds::{S3, Source};
 use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
-use datafusion::logical_expr::Expr;
+use datafusion::physical_expr::PhysicalExpr;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -28,7 +28,18 @@ pub struct Surroundings<'a> {
 /// What plan fixes about a source. Every pod reads it, so it does not grow with the input.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pinned {
+    /// Ends with [`FILE_COLUMN`].
     pub schema: SchemaRef,
+    /// The columns that come from `key=value` folders.
+    pub folder_columns: Vec<String>,
+}
+
+/// The object's key. `*` leaves it out.
+pub const FILE_COLUMN: &str = "_file";
+
+/// The form in which two spellings of a column's name are compared.
+pub fn fold(name: &str) -> String {
+    name.split_whitespace().collect::<Vec<_>>().join("_").to_lowercase()
 }
 
 /// An object, or the records of one that start in a range of its bytes.
@@ -37,9 +48,11 @@ pub struct Piece {
     pub object: Object,
     pub start: u64,
     pub end: u64,
-    /// Whether the reader has to guess where the first record starts. Cut clears it, and sets `start`, to read a
-    /// piece again after a wrong guess.
+    /// Whether the reader has to guess where the first record starts. If the guess was wrong or the piece failed,
+    /// cut reads it again with this cleared and the true `start` and `lines_before`.
     pub guess_start: bool,
+    /// Added to every line number that the reader reports. Zero while the start is a guess.
+    pub lines_before: u64,
 }
 
 /// What the SQL needs of a source.
@@ -47,8 +60,10 @@ pub struct Piece {
 pub struct Demand {
     /// Positions in the pinned schema, ascending. A batch has these columns. There may be none.
     pub columns: Vec<usize>,
-    /// Rows for which this is not true reach no table, so a reader may skip them. Its columns are unqualified.
-    pub filter: Option<Expr>,
+    /// Rows for which this is not true reach no table, so a reader may skip them. It is over the pinned schema.
+    pub filter: Option<Arc<dyn PhysicalExpr>>,
+    /// Whether a table takes every column, so that one which plan did not see would be lost.
+    pub wildcard: bool,
 }
 
 /// An open source.
@@ -82,7 +97,7 @@ pub trait PieceReader {
     /// The line and the raw text of a row of the latest chunk.
     fn locate(&self, row: usize) -> (u64, String);
 
-    /// What has been read. `start` holds after any call of `next`, even a failed one; the rest is final after the last.
+    /// What has been read. It is final once `next` has given `None`.
     fn extent(&self) -> Extent;
 }
 
@@ -94,7 +109,7 @@ pub struct Chunk {
     pub skipped: u64,
 }
 
-/// A bad record. Lines count from 1 at the piece's first byte; in a binary format a line is a record.
+/// A bad record. In a binary format a line is a record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reject {
     pub line: u64,
@@ -109,5 +124,6 @@ pub struct Reject {
 pub struct Extent {
     pub start: u64,
     pub end: u64,
+    /// From `start` to `end`.
     pub lines: u64,
 }

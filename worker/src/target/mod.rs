@@ -32,6 +32,9 @@ pub trait Store: Send + Sync {
     /// every fault that would stop the load later, such as a server that can't be reached.
     async fn describe(&self, table: &Table, will_load: bool) -> Result<serde_json::Value>;
 
+    /// Whether the table could take a column of this name. A table without a `select` gets only such folder columns.
+    fn has_column(&self, table: &PlannedTable, name: &str) -> bool;
+
     /// Checks the SELECT's columns against the table. Does no I/O.
     fn layout(&self, table: &PlannedTable, columns: &Schema) -> Result<Arc<dyn Layout>>;
 
