@@ -1,1 +1,4 @@
 //! End-to-end tests and benchmarks against the real servers.
+
+pub mod cassandra;
+mod jvm;
