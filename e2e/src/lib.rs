@@ -1,4 +1,5 @@
 //! End-to-end tests and benchmarks against the real servers.
 
 pub mod cassandra;
+pub mod hbase;
 mod jvm;
