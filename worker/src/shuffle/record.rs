@@ -51,20 +51,44 @@ pub trait Records {
 #[derive(Default)]
 pub struct RecordBuffer {
     pub(super) bytes: Vec<u8>,
+    pub(super) count: usize,
 }
 
 impl RecordBuffer {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), count: 0 }
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     #[inline]
     pub fn push(&mut self, key: &[u8], ordinal: u64, value: &[u8]) {
         Record { key, ordinal, value }.append_to(&mut self.bytes);
+        self.count += 1;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
-        let mut rest = self.bytes.as_slice();
-        std::iter::from_fn(move || {
-            let record = (!rest.is_empty()).then(|| Record::at(rest))?;
-            rest = &rest[record.size()..];
-            Some(record)
-        })
+        records_in(&self.bytes)
     }
+}
+
+pub(super) fn records_in(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    std::iter::from_fn(move || {
+        let record = (!bytes.is_empty()).then(|| Record::at(bytes))?;
+        bytes = &bytes[record.size()..];
+        Some(record)
+    })
+}
+
+/// The key's eight bytes from `depth`, padded with zeros. Where two of these differ, they order their keys.
+#[inline]
+pub(super) fn prefix(key: &[u8], depth: usize) -> u64 {
+    let rest = key.get(depth..).unwrap_or_default();
+    u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; 8];
+        padded[..rest.len()].copy_from_slice(rest);
+        padded
+    }))
 }

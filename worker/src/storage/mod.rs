@@ -6,7 +6,7 @@ mod reader;
 mod s3;
 mod writer;
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::{fmt, ops::Range, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use bulkload_crds::S3;
@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 pub use self::{reader::Reader, writer::Writer};
 use crate::{
     access::Access,
-    error::{At, Error, Result},
+    error::{At, Error, Reason, Result},
 };
 
 /// An entry of a listing.
@@ -66,10 +66,15 @@ impl Location {
                 }
                 (Arc::new(s3::Bucket::connect(bucket, settings, access).await?), key.to_owned())
             }
-            "file" => (Arc::new(folder::Folder), access.local_path(rest)?.to_string_lossy().into_owned()),
+            "file" => return Ok(Self::local(&access.local_path(rest)?)),
             _ => return Err(Error::spec(format!("`{uri}` is neither an s3:// URI nor a local path"))),
         };
         Ok(Self { backend, runtime: Handle::current(), key })
+    }
+
+    /// Takes an absolute path.
+    pub fn local(path: &Path) -> Self {
+        Self { backend: Arc::new(folder::Folder), runtime: Handle::current(), key: path.to_string_lossy().into_owned() }
     }
 
     pub fn key(&self) -> &str {
@@ -160,7 +165,6 @@ impl fmt::Display for Location {
 
 /// A read found other bytes than were promised. Only inputs are read with a version.
 fn changed(version: Option<&str>) -> Error {
-    use crate::error::Reason;
     match version {
         Some(_) => Error::new(Reason::BadInput, "the object was replaced or removed after plan pinned it"),
         None => Error::new(Reason::CorruptStaging, "the object is missing or cut short"),

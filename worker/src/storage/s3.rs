@@ -272,7 +272,10 @@ pub(super) fn classify<E: ProvideErrorMetadata + std::error::Error + 'static>(er
         (Some(code), _) => Error::new(Reason::Unavailable, format!("S3 answered {code} {answer}")),
         // What fails before the request is sent is the search for credentials or the endpoint's spelling.
         (None, SdkError::DispatchFailure(failure)) if failure.is_other() && causes(&error).contains("credential") => {
-            Error::new(Reason::AccessDenied, "found no S3 credentials; set `s3.credentialsSecret` or give the pod a role")
+            Error::new(
+                Reason::AccessDenied,
+                "found no S3 credentials; set `s3.credentialsSecret` or give the pod a role",
+            )
         }
         (None, _) => Error::new(Reason::Unavailable, format!("could not reach S3 (`s3.endpoint`): {}", causes(&error))),
     }
