@@ -1,0 +1,25 @@
+//! The SQL functions that we add to DataFusion's.
+
+mod bytes;
+mod checked;
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use chrono_tz::Tz;
+use datafusion::{
+    logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf},
+    scalar::ScalarValue,
+};
+
+pub use self::{bytes::binary_concatenation, checked::Checked};
+
+/// The function that `$slot` stands for.
+pub const SLOT: &str = "slot";
+
+pub fn all(slot: DateTime<Utc>, time_zone: Tz) -> Vec<ScalarUDF> {
+    let slot = ScalarValue::TimestampMicrosecond(Some(slot.timestamp_micros()), Some(time_zone.name().into()));
+    let slot_type = slot.data_type();
+    let slot = Arc::new(move |_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(slot.clone())));
+    vec![create_udf(SLOT, vec![], slot_type, Volatility::Immutable, slot), bytes::to_bytes(), bytes::crc32()]
+}

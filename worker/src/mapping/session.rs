@@ -1,0 +1,113 @@
+//! Plans SQL over a run's sources, with the run's clock.
+
+use std::{collections::HashMap, sync::Arc};
+
+use arrow::{datatypes::SchemaRef, record_batch::RecordBatch};
+use chrono::{DateTime, Utc};
+use chrono_tz::Tz;
+use datafusion::{
+    catalog::MemTable,
+    common::{Result, TableReference, plan_err},
+    execution::{SessionState, SessionStateBuilder, SessionStateDefaults},
+    logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder},
+    optimizer::{
+        Optimizer, OptimizerContext, common_subexpr_eliminate::CommonSubexprEliminate,
+        extract_equijoin_predicate::ExtractEquijoinPredicate, optimize_projections::OptimizeProjections,
+        push_down_filter::PushDownFilter, replace_distinct_aggregate::ReplaceDistinctWithAggregate,
+        simplify_expressions::SimplifyExpressions,
+    },
+    prelude::{SessionConfig, SessionContext},
+};
+use itertools::Itertools;
+
+use super::{Query, allowed, describe, exact, functions, syntax};
+use crate::{error::Error, source::FILE_COLUMN};
+
+/// A source, as SQL sees it.
+#[derive(Clone)]
+pub struct Relation {
+    pub name: String,
+    pub schema: SchemaRef,
+    /// The rows of a `lookup` source.
+    pub lookup: Option<Vec<RecordBatch>>,
+}
+
+/// All that a SELECT can refer to.
+pub struct Catalog {
+    pub relations: Vec<Relation>,
+    pub now: DateTime<Utc>,
+    pub slot: DateTime<Utc>,
+    pub time_zone: Tz,
+}
+
+impl Catalog {
+    pub async fn compile(&self, sql: &str) -> Result<Query, Error> {
+        let compile = async {
+            let parsed = syntax::parse(sql, &self.relations)?;
+            // `_file` is the last column, so leaving it out moves no other.
+            let state = self.session(parsed.wildcard && !parsed.names_file_column)?;
+            for table in state.resolve_table_references(&parsed.statement)? {
+                if self.position(&table).is_none() {
+                    let sources = self.relations.iter().map(|relation| &relation.name).join(", ");
+                    return plan_err!("there is no source `{table}`; the spec has: {sources}");
+                }
+            }
+            let mut plan = state.statement_to_plan(parsed.statement).await?;
+            allowed::check(&plan)?;
+            if parsed.wildcard && parsed.names_file_column {
+                let shown = plan.schema().columns().into_iter().filter(|column| column.name != FILE_COLUMN);
+                plan = LogicalPlanBuilder::new(plan).project(shown.map(Expr::Column))?.build()?;
+            }
+            Query::new(&self.optimize(plan, &state)?, parsed.wildcard, self, &state).await
+        };
+        compile.await.map_err(|error| Error::spec(describe(&error)))
+    }
+
+    /// The SELECT of a table that has none: the only source's columns, less `omitted`.
+    pub fn default_select(relation: &Relation, omitted: &[&String]) -> String {
+        let except = omitted.iter().map(|name| syntax::quote(name)).join(", ");
+        let except = if except.is_empty() { except } else { format!(" EXCEPT ({except})") };
+        format!("SELECT *{except} FROM {}", syntax::quote(&relation.name))
+    }
+
+    pub(super) fn position(&self, table: &TableReference) -> Option<usize> {
+        self.relations.iter().position(|relation| table.schema().is_none() && relation.name == table.table())
+    }
+
+    fn session(&self, hide_file_column: bool) -> Result<SessionState> {
+        let mut config = SessionConfig::new().with_target_partitions(1);
+        config.options_mut().set("datafusion.execution.time_zone", self.time_zone.name())?;
+        config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+        let mut planners = vec![functions::binary_concatenation()];
+        planners.extend(SessionStateDefaults::default_expr_planners());
+        let builder = SessionStateBuilder::new_with_default_features().with_config(config);
+        let builder = builder.with_table_functions(HashMap::new()).with_expr_planners(planners);
+        let context = SessionContext::new_with_state(builder.build());
+        for function in functions::all(self.slot, self.time_zone) {
+            context.register_udf(function);
+        }
+        for relation in &self.relations {
+            let fields = relation.schema.fields().iter();
+            let shown = fields.positions(|field| !hide_file_column || field.name() != FILE_COLUMN).collect_vec();
+            let rows = relation.lookup.iter().flatten().map(|batch| batch.project(&shown)).try_collect()?;
+            let table = MemTable::try_new(Arc::new(relation.schema.project(&shown)?), vec![rows])?;
+            context.register_table(TableReference::bare(relation.name.as_str()), Arc::new(table))?;
+        }
+        Ok(context.state())
+    }
+
+    /// Uses only the rules whose output the steps can run.
+    fn optimize(&self, plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+        let typed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+        let optimizer = Optimizer::with_rules(vec![
+            Arc::new(SimplifyExpressions::new()),
+            Arc::new(ReplaceDistinctWithAggregate::new()),
+            Arc::new(ExtractEquijoinPredicate::new()),
+            Arc::new(PushDownFilter::new()),
+            Arc::new(CommonSubexprEliminate::new()),
+            Arc::new(OptimizeProjections::new()),
+        ]);
+        let context = OptimizerContext::new_with_config_options(state.config_options().clone());
+        optimizer.optimize(exact::rewrite(typed)?, &context.with_query_execution_start_time(self.now), |_, _| {})
+    }
+}

@@ -1,0 +1,244 @@
+//! The operators that a batch is pushed through. Each row keeps the ordinal of the record that it came from.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, RecordBatchOptions, UInt64Array},
+    compute::{cast, filter, filter_record_batch},
+    datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type},
+    error::ArrowError,
+    record_batch::RecordBatch,
+};
+use datafusion::{
+    common::{
+        self, DFSchema,
+        tree_node::{Transformed, TreeNode},
+    },
+    datasource::memory::MemorySourceConfig,
+    error::DataFusionError,
+    execution::{SessionState, TaskContext},
+    logical_expr::{self, Expr, physical_planning_context::PhysicalPlanningContext},
+    physical_expr::{PhysicalExpr, create_physical_expr, expressions::Column, utils::collect_columns},
+    physical_plan::{
+        ExecutionPlan,
+        unnest::{ListUnnest, UnnestExec},
+    },
+};
+use itertools::Itertools;
+
+use super::{describe, join::Join};
+use crate::target::BadValue;
+
+/// A step that multiplies the rows of several records stops at this size, and is given fewer of them.
+pub const MAX_EXPANSION_BYTES: usize = 16 << 20;
+
+#[derive(Clone)]
+pub struct Rows {
+    pub batch: RecordBatch,
+    pub ordinals: UInt64Array,
+}
+
+impl Rows {
+    /// Takes its types from the arrays: the branches of a union may differ in nullability and in nested names.
+    pub fn new(columns: Vec<ArrayRef>, ordinals: UInt64Array) -> Result<Self, ArrowError> {
+        let fields = columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect_vec();
+        let options = RecordBatchOptions::new().with_row_count(Some(ordinals.len()));
+        Ok(Self {
+            batch: RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?,
+            ordinals,
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.ordinals.len()
+    }
+
+    /// The batch with the ordinals as one more column.
+    pub fn with_ordinals(&self) -> Result<RecordBatch, ArrowError> {
+        let columns = self.batch.columns().iter().cloned().chain([Arc::new(self.ordinals.clone()) as ArrayRef]);
+        Ok(Self::new(columns.collect(), self.ordinals.clone())?.batch)
+    }
+
+    pub fn has_several_records(&self) -> bool {
+        self.ordinals.values().first() != self.ordinals.values().last()
+    }
+}
+
+/// Why some rows could not be mapped. Smaller slices of them are tried, down to the records at fault.
+#[derive(Debug)]
+pub struct Fault {
+    pub column: Option<String>,
+    pub cause: String,
+}
+
+impl Fault {
+    pub fn too_large() -> Self {
+        Self { column: None, cause: "the rows expand past the memory for one batch".into() }
+    }
+}
+
+impl From<BadValue> for Fault {
+    fn from(bad: BadValue) -> Self {
+        Self { column: Some(bad.column), cause: bad.cause }
+    }
+}
+
+impl From<DataFusionError> for Fault {
+    fn from(error: DataFusionError) -> Self {
+        Self { column: None, cause: describe(&error) }
+    }
+}
+
+impl From<ArrowError> for Fault {
+    fn from(error: ArrowError) -> Self {
+        Self { column: None, cause: error.to_string() }
+    }
+}
+
+/// An expression, with what a message says about it.
+#[derive(Clone)]
+pub struct Formula {
+    pub expr: Arc<dyn PhysicalExpr>,
+    /// The SELECT's name for it, or else the columns that it reads.
+    column: String,
+    text: String,
+}
+
+impl Formula {
+    pub fn new(expr: &Expr, schema: &DFSchema, state: &SessionState) -> common::Result<Self> {
+        let column = match expr {
+            Expr::Alias(alias) if !alias.name.starts_with("__") && !alias.name.contains(['(', ' ']) => {
+                alias.name.clone()
+            }
+            _ => expr.column_refs().iter().map(|column| &column.name).sorted().join(", "),
+        };
+        let text = match expr {
+            Expr::Alias(alias) if alias.name.contains('(') => alias.name.clone(),
+            _ => expr.clone().unalias_nested().data.to_string(),
+        };
+        let expr = create_physical_expr(expr, schema, state.execution_props(), &PhysicalPlanningContext::default())?;
+        Ok(Self { expr, column, text })
+    }
+
+    pub fn physical(expr: Arc<dyn PhysicalExpr>) -> Self {
+        let column = collect_columns(&expr).iter().map(|column| column.name()).sorted().join(", ");
+        Self { text: expr.to_string(), expr, column }
+    }
+
+    pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, Fault> {
+        self.expr.evaluate(batch).and_then(|value| value.into_array(batch.num_rows())).map_err(|error| Fault {
+            column: Some(self.column.clone()).filter(|column| !column.is_empty() && !column.starts_with("__")),
+            cause: format!("{}, in {}", describe(&error), self.text),
+        })
+    }
+
+    /// The same value, computed from what each of its columns is made of. `None` if one of those is unknown.
+    pub fn substitute(&self, columns: &[Option<Formula>]) -> Option<Self> {
+        if let Some(column) = self.expr.downcast_ref::<Column>() {
+            return columns.get(column.index())?.clone();
+        }
+        let replaced = self.expr.clone().transform_up(|expr| match expr.downcast_ref::<Column>() {
+            Some(column) => match columns.get(column.index()) {
+                Some(Some(formula)) => Ok(Transformed::yes(formula.expr.clone())),
+                _ => common::plan_err!("unknown"),
+            },
+            None => Ok(Transformed::no(expr)),
+        });
+        Some(Self { expr: replaced.ok()?.data, ..self.clone() })
+    }
+}
+
+pub fn evaluate_all(formulas: &[Formula], batch: &RecordBatch) -> Result<Vec<ArrayRef>, Fault> {
+    formulas.iter().map(|formula| formula.evaluate(batch)).collect()
+}
+
+#[derive(Clone)]
+pub enum Step {
+    Filter(Formula),
+    Project(Vec<Formula>),
+    Unnest(logical_expr::Unnest, Arc<TaskContext>),
+    Join(Arc<Join>),
+    /// Always last: gives the rows the names and types that the table's layout was made for.
+    Conform(SchemaRef),
+}
+
+impl Step {
+    pub fn run_all(steps: &[Step], rows: Rows) -> Result<Option<Rows>, Fault> {
+        let mut rows = Some(rows);
+        for step in steps {
+            rows = rows.filter(|rows| rows.len() > 0).map(|rows| step.run(rows)).transpose()?;
+        }
+        Ok(rows.filter(|rows| rows.len() > 0))
+    }
+
+    fn run(&self, rows: Rows) -> Result<Rows, Fault> {
+        match self {
+            Step::Filter(predicate) => {
+                let keep = cast(&predicate.evaluate(&rows.batch)?, &DataType::Boolean)?;
+                let ordinals = filter(&rows.ordinals, keep.as_boolean())?.as_primitive().clone();
+                Ok(Rows { batch: filter_record_batch(&rows.batch, keep.as_boolean())?, ordinals })
+            }
+            Step::Project(formulas) => Ok(Rows::new(evaluate_all(formulas, &rows.batch)?, rows.ordinals)?),
+            Step::Unnest(plan, context) => unnest(plan, context, &rows),
+            Step::Join(join) => join.run(&rows),
+            Step::Conform(schema) => {
+                let columns = rows.batch.columns().iter().zip(schema.fields());
+                let columns = columns.map(|(column, field)| conform(column, field.data_type())).try_collect()?;
+                Ok(Rows { batch: RecordBatch::try_new(schema.clone(), columns)?, ordinals: rows.ordinals })
+            }
+        }
+    }
+
+    /// What each output column is made of, given that of the input columns.
+    pub fn trace(&self, columns: Vec<Option<Formula>>) -> Vec<Option<Formula>> {
+        match self {
+            Step::Filter(_) | Step::Conform(_) => columns,
+            Step::Project(formulas) => formulas.iter().map(|formula| formula.substitute(&columns)).collect(),
+            Step::Unnest(plan, _) => {
+                let unnested = |input: &usize| {
+                    plan.struct_type_columns.contains(input)
+                        || plan.list_type_columns.iter().any(|list| list.0 == *input)
+                };
+                plan.dependency_indices
+                    .iter()
+                    .map(|input| columns[*input].clone().filter(|_| !unnested(input)))
+                    .collect()
+            }
+            Step::Join(join) => join.arrange(columns, vec![None; join.lookup_width()]),
+        }
+    }
+}
+
+/// A change of representation, which fails rather than make a NULL.
+pub fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    if column.data_type() == to {
+        return Ok(column.clone());
+    }
+    arrow::compute::cast_with_options(column, to, &arrow::compute::CastOptions { safe: false, ..Default::default() })
+}
+
+fn unnest(plan: &logical_expr::Unnest, context: &Arc<TaskContext>, rows: &Rows) -> Result<Rows, Fault> {
+    let typed = rows.batch.columns().iter().zip(plan.input.schema().fields());
+    let typed = typed.map(|(column, field)| conform(column, field.data_type())).try_collect()?;
+    let batch = Rows::new(typed, rows.ordinals.clone())?.with_ordinals()?;
+    let types = plan.schema.fields().iter().map(|field| field.data_type().clone()).chain([DataType::UInt64]);
+    let schema = Arc::new(Schema::new(types.map(|found| Field::new("", found, true)).collect_vec()));
+    let lists = plan.list_type_columns.iter();
+    let lists = lists.map(|(index, list)| ListUnnest { index_in_input_schema: *index, depth: list.depth }).collect();
+    let input = MemorySourceConfig::try_new_exec(&[vec![batch.clone()]], batch.schema(), None)?;
+    let exec = UnnestExec::new(input, lists, plan.struct_type_columns.clone(), schema.clone(), plan.options.clone())?;
+
+    let (mut outputs, mut bytes) = (Vec::new(), 0);
+    for output in futures::executor::block_on_stream(exec.execute(0, context.clone())?) {
+        let output = output?;
+        bytes +=
+            output.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum::<Result<usize, _>>()?;
+        if bytes > MAX_EXPANSION_BYTES && rows.has_several_records() {
+            return Err(Fault::too_large());
+        }
+        outputs.push(output);
+    }
+    let mut columns = arrow::compute::concat_batches(&schema, &outputs)?.columns().to_vec();
+    let ordinals = columns.remove(columns.len() - 1).as_primitive::<UInt64Type>().clone();
+    Ok(Rows::new(columns, ordinals)?)
+}

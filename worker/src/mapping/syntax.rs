@@ -1,0 +1,151 @@
+//! Checks and adjusts a SELECT before it is planned: its size, `$slot`, and the spelling of names.
+
+use std::{collections::HashSet, ops::ControlFlow};
+
+use datafusion::{
+    common::{Result, plan_err},
+    sql::{
+        parser::{DFParser, Statement},
+        sqlparser::{
+            ast::{self, Expr, Ident, ObjectName, ObjectNamePart, Select, SelectItem, Value, Visit, VisitMut},
+            dialect::GenericDialect,
+            parser::Parser,
+        },
+    },
+};
+use itertools::Itertools;
+
+use super::{Relation, functions::SLOT};
+use crate::source::{FILE_COLUMN, fold};
+
+const MAX_SQL_BYTES: usize = 64 << 10;
+/// A chain such as `a || b || c` is one level for each operator.
+const MAX_EXPRESSION_DEPTH: usize = 256;
+
+pub struct Parsed {
+    pub statement: Statement,
+    /// Some SELECT has a `*`.
+    pub wildcard: bool,
+    pub names_file_column: bool,
+}
+
+pub fn parse(sql: &str, relations: &[Relation]) -> Result<Parsed> {
+    if sql.len() > MAX_SQL_BYTES {
+        return plan_err!("the SQL has {} bytes, and the limit is {MAX_SQL_BYTES}", sql.len());
+    }
+    let mut statement = match DFParser::parse_sql(sql)?.into_iter().exactly_one() {
+        Ok(Statement::Statement(statement)) if matches!(*statement, ast::Statement::Query(_)) => statement,
+        _ => return plan_err!("write exactly one SELECT"),
+    };
+    let mut survey = Survey::default();
+    if Visit::visit(&statement, &mut survey).is_break() {
+        return plan_err!("an expression is more than {MAX_EXPRESSION_DEPTH} levels deep");
+    }
+    let slot = Parser::new(&GenericDialect).try_with_sql(&format!("{SLOT}()"))?.parse_expr()?;
+    let columns = relations.iter().flat_map(|relation| relation.schema.fields()).map(|field| field.name().as_str());
+    let mut adjust = Adjust {
+        tables: relations.iter().map(|relation| relation.name.as_str()).collect(),
+        columns: columns.chain(survey.aliases.iter().map(String::as_str)).unique().collect(),
+        slot,
+        names_file_column: false,
+    };
+    if let ControlFlow::Break(name) = VisitMut::visit(&mut statement, &mut adjust) {
+        return plan_err!("`{name}` has no value; the only parameter is `$slot`");
+    }
+    let names_file_column = adjust.names_file_column;
+    Ok(Parsed { statement: Statement::Statement(statement), wildcard: survey.wildcard, names_file_column })
+}
+
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+#[derive(Default)]
+struct Survey {
+    depth: usize,
+    wildcard: bool,
+    aliases: HashSet<String>,
+}
+
+impl ast::Visitor for Survey {
+    type Break = ();
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+        for item in &select.projection {
+            match item {
+                SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..) => self.wildcard = true,
+                SelectItem::ExprWithAlias { alias, .. } => drop(self.aliases.insert(meaning(alias))),
+                _ => {}
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.depth += 1;
+        if self.depth > MAX_EXPRESSION_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+struct Adjust<'a> {
+    tables: Vec<&'a str>,
+    columns: Vec<&'a str>,
+    slot: Expr,
+    names_file_column: bool,
+}
+
+impl ast::VisitorMut for Adjust<'_> {
+    type Break = String;
+
+    fn pre_visit_relation(&mut self, relation: &mut ObjectName) -> ControlFlow<String> {
+        if let [ObjectNamePart::Identifier(name)] = relation.0.as_mut_slice() {
+            respell(name, &self.tables);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<String> {
+        let column = match expr {
+            Expr::Identifier(column) => column,
+            Expr::CompoundIdentifier(parts) => match parts.as_mut_slice() {
+                [table, column, ..] if self.tables.iter().any(|name| fold(name) == fold(&table.value)) => {
+                    respell(table, &self.tables);
+                    column
+                }
+                [_, column] => column,
+                _ => return ControlFlow::Continue(()),
+            },
+            Expr::Value(value) => {
+                match &value.value {
+                    Value::Placeholder(name) if name.eq_ignore_ascii_case("$slot") => *expr = self.slot.clone(),
+                    Value::Placeholder(name) => return ControlFlow::Break(name.clone()),
+                    _ => {}
+                }
+                return ControlFlow::Continue(());
+            }
+            _ => return ControlFlow::Continue(()),
+        };
+        respell(column, &self.columns);
+        self.names_file_column |= meaning(column) == FILE_COLUMN;
+        ControlFlow::Continue(())
+    }
+}
+
+fn meaning(identifier: &Ident) -> String {
+    if identifier.quote_style.is_some() { identifier.value.clone() } else { identifier.value.to_ascii_lowercase() }
+}
+
+/// A name that means nothing as written, but one thing in another letter case or spacing, means that thing.
+fn respell(identifier: &mut Ident, names: &[&str]) {
+    let written = meaning(identifier);
+    if !names.contains(&written.as_str())
+        && let Ok(name) = names.iter().filter(|name| fold(name) == fold(&written)).exactly_one()
+    {
+        *identifier = Ident::with_quote('"', *name);
+    }
+}
