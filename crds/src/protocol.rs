@@ -94,6 +94,8 @@ pub struct Assignment {
     /// What is being loaded for this slot. While it equals that of the slot's latest execution, plan resumes that
     /// execution or finds its receipt; any other value starts a new execution, with a later write time.
     pub identity: String,
+    /// A receipt of the slot's latest execution also counts if that execution's identity starts with this.
+    pub receipt_prefix: String,
     /// [`Outcome::plan`], for the stages after plan.
     pub plan: Option<String>,
     pub spec: BulkLoadSpec,

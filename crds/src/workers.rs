@@ -22,6 +22,10 @@ pub struct Workers {
     /// `workers.resources`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Option<Resources>,
+    /// How many bytes of input, or of sorted rows, one task takes, such as `256Mi`. Default: what gives each core four
+    /// tasks, from 16 MiB to 1 GiB. A stage never has more than about 2,000 tasks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task_size: Option<Quantity>,
     /// The disk that a pod spills to. Default: an `emptyDir`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub scratch: Option<Scratch>,

@@ -1,8 +1,15 @@
 //! Reads input once, derives tables with SQL, and loads native store files.
 
 pub mod access;
+pub mod budget;
+pub mod command;
 pub mod error;
+pub mod mapping;
+pub mod report;
 pub mod shuffle;
 pub mod source;
+pub mod spec;
+pub mod stage;
+pub mod staging;
 pub mod storage;
 pub mod target;

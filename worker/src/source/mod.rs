@@ -55,6 +55,12 @@ pub struct Piece {
     pub lines_before: u64,
 }
 
+impl Piece {
+    pub fn whole(object: &Object) -> Self {
+        Self { object: object.clone(), start: 0, end: object.size, guess_start: false, lines_before: 0 }
+    }
+}
+
 /// What the SQL needs of a source.
 #[derive(Clone, Debug)]
 pub struct Demand {

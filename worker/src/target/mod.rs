@@ -22,15 +22,20 @@ pub fn open(_target: &Target, _access: &Access) -> Result<Arc<dyn Store>> {
     Err(Error::spec("set either `hbase` or `cassandra`"))
 }
 
+/// Prints a store file's layout and cells. Blocks.
+pub fn inspect(file: &Location, _out: &mut dyn std::io::Write) -> Result<()> {
+    Err(Error::spec("it is not a store file").at(file))
+}
+
 /// One target. The caller puts the target's and the table's place in the spec in front of each error.
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Whether the spec names a cluster. Without one, only `--no-load` works.
     fn has_cluster(&self) -> bool;
 
-    /// Reads the table's definition from the cluster, or from the spec if there is none. If `will_load`, also finds
-    /// every fault that would stop the load later, such as a server that can't be reached.
-    async fn describe(&self, table: &Table, will_load: bool) -> Result<serde_json::Value>;
+    /// Reads the table's definition from the cluster, or from the spec if there is none. If the run is to load, it
+    /// gets a `scratch` folder in staging for probes, and also finds every fault that would stop the load later.
+    async fn describe(&self, table: &Table, scratch: Option<&Location>) -> Result<serde_json::Value>;
 
     /// Whether the table could take a column of this name. A table without a `select` gets only such folder columns.
     fn has_column(&self, table: &PlannedTable, name: &str) -> bool;

@@ -1,0 +1,185 @@
+//! The command line.
+
+mod check;
+mod pod;
+mod preview;
+mod run;
+
+use std::{
+    io::{self, ErrorKind, IsTerminal, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use bulkload_crds::protocol::Stage;
+use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
+use clap::{Args, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    access::Access,
+    budget::Budget,
+    error::{At, Error, Result},
+    stage::{Request, blocking},
+    storage::Location,
+    target,
+};
+
+/// SQL is planned and evaluated by recursion, to the depth that its limits allow.
+const STACK_BYTES: usize = 64 << 20;
+
+/// Reads input once, derives tables with SQL, and loads them into HBase and Cassandra as native files.
+#[derive(Parser)]
+#[command(name = "bulkload", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Does the whole load in this process
+    Run {
+        #[command(flatten)]
+        spec: SpecArguments,
+        /// Prints the report as JSON
+        #[arg(long)]
+        json: bool,
+        /// Stops at complete store files, and reports where they are
+        #[arg(long)]
+        no_load: bool,
+    },
+    /// Prints each table's first rows, touching nothing
+    Preview {
+        #[command(flatten)]
+        spec: SpecArguments,
+        /// The most rows of each table
+        #[arg(long, default_value_t = 10)]
+        limit: u64,
+        /// Prints one {table, row} object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Checks a spec against its sources and tables, and prints how each column will be stored
+    Check {
+        #[command(flatten)]
+        spec: SpecArguments,
+    },
+    /// Dumps the layout and cells of an HFile or an SSTable
+    Inspect {
+        /// A path or an s3:// URI; of an SSTable, any of its components
+        file: String,
+    },
+    /// Runs one stage in a pod, for the operator
+    #[command(hide = true)]
+    Stage { stage: Stage },
+}
+
+#[derive(Args)]
+struct SpecArguments {
+    /// A BulkLoad's YAML file
+    spec: PathBuf,
+    /// The slot to load, such as 2026-12-01T02:00:00Z. Without an offset it is in the spec's time zone
+    #[arg(long, value_name = "TIME")]
+    slot: Option<String>,
+}
+
+pub fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    start_logging(matches!(command, Command::Stage { .. }));
+    let result = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+    let result = result.map_err(Error::internal).and_then(|runtime| {
+        let handle = runtime.handle().clone();
+        // Not on the main thread, whose stack is the system's to size.
+        let result = runtime.block_on(blocking(move || handle.block_on(execute(command))));
+        runtime.shutdown_background();
+        result
+    });
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            error.reason.exit_code().into()
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+async fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Run { spec, json, no_load } => {
+            let report = run::run(spec.read()?, !no_load).await?;
+            let as_json = || serde_json::to_string_pretty(&report).map(|text| text + "\n").map_err(Error::internal);
+            print(&if json { as_json()? } else { report.to_string() })
+        }
+        Command::Preview { spec, limit, json } => print(&preview::preview(spec.read()?, limit, json).await?),
+        Command::Check { spec } => print(&check::check(spec.read()?).await?),
+        Command::Inspect { file } => {
+            let file = Location::open(&file, None, &Access::local(".")).await?;
+            blocking(move || {
+                let mut out = io::BufWriter::new(QuietPipe(io::stdout().lock()));
+                target::inspect(&file, &mut out)?;
+                Ok(out.flush()?)
+            })
+            .await
+        }
+        Command::Stage { stage } => pod::run(stage).await,
+    }
+}
+
+impl SpecArguments {
+    fn read(self) -> Result<Request> {
+        let file = crate::spec::read(&self.spec)?;
+        let mut request = Request {
+            namespace: file.namespace.unwrap_or_else(|| "default".into()),
+            name: file.name,
+            slot: None,
+            access: Access::local(self.spec.parent().unwrap_or(Path::new(""))),
+            budget: Budget::local(&file.spec.workers)?,
+            spec: file.spec,
+        };
+        request.slot = self.slot.map(|text| parse_slot(&text, request.time_zone()?).at("--slot")).transpose()?;
+        Ok(request)
+    }
+}
+
+fn parse_slot(text: &str, zone: chrono_tz::Tz) -> Result<DateTime<Utc>> {
+    let local = || {
+        let time = text.replace(' ', "T");
+        let time = time.parse().or_else(|_| NaiveDateTime::parse_from_str(&time, "%Y-%m-%dT%H:%M"));
+        let time = time.or_else(|_| text.parse::<NaiveDate>().map(NaiveDateTime::from));
+        time.ok()?.and_local_timezone(zone).single().map(|time| time.to_utc())
+    };
+    text.parse().ok().or_else(local).ok_or_else(|| {
+        Error::spec(format!("`{text}` is not one moment in {zone}; write it like 2026-12-01T02:00:00Z or 2026-12-01"))
+    })
+}
+
+/// `BULKLOAD_LOG` sets the level of our own crates only: the libraries' debug output holds credentials.
+fn start_logging(as_json: bool) {
+    let level = std::env::var("BULKLOAD_LOG").ok().and_then(|level| level.parse().ok());
+    let level = level.unwrap_or(if as_json { tracing::Level::INFO } else { tracing::Level::WARN });
+    let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    let logger = logger.with_env_filter(EnvFilter::new(format!("bulkload={level}")));
+    if as_json { logger.json().flatten_event(true).init() } else { logger.without_time().with_target(false).init() }
+}
+
+fn print(text: &str) -> Result<()> {
+    Ok(QuietPipe(io::stdout().lock()).write_all(text.as_bytes())?)
+}
+
+/// Ends the program quietly when its reader has seen enough, as `head` does.
+struct QuietPipe<W>(W);
+
+impl<W: Write> Write for QuietPipe<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect_err(|error| {
+            if error.kind() == ErrorKind::BrokenPipe {
+                std::process::exit(0);
+            }
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

@@ -1,0 +1,144 @@
+//! `bulkload stage`: one pod's part of a stage. [`bulkload_crds::protocol`] has the contract.
+
+use bulkload_crds::{
+    Verify,
+    protocol::{ASSIGNMENT_PATH, Assignment, Failure, MAX_OUTCOME_BYTES, OUTCOME_PATH, Outcome, Stage, Totals},
+};
+use indicatif::ProgressBar;
+
+use crate::{
+    access::Access,
+    budget::Budget,
+    error::{At, Error, Reason, Result},
+    report::Report,
+    stage::{
+        Context, Request, Share,
+        cut::{self, Cut},
+        deliver, finish,
+        plan::{self, Caller, Planned},
+        scan, write,
+    },
+};
+
+pub async fn run(stage: Stage) -> Result<()> {
+    let mut outcome = Outcome::default();
+    let result = perform(stage, &mut outcome).await;
+    match &result {
+        Ok(()) => tracing::info!(%stage, "done"),
+        Err(error) => {
+            tracing::error!(%stage, reason = ?error.reason, "{error}");
+            outcome.failure = Some(Failure { reason: error.reason, message: error.message.clone() });
+        }
+    }
+    std::fs::write(OUTCOME_PATH, fit(outcome)?).at(OUTCOME_PATH)?;
+    result
+}
+
+async fn perform(stage: Stage, outcome: &mut Outcome) -> Result<()> {
+    let assignment = std::fs::read(ASSIGNMENT_PATH).at(ASSIGNMENT_PATH)?;
+    let Assignment { namespace, name, slot, identity, receipt_prefix, plan, spec } =
+        serde_json::from_slice(&assignment).map_err(Error::spec).at(ASSIGNMENT_PATH)?;
+    tracing::info!(%stage, namespace, name, plan, "starting");
+    let request = Request { namespace, name, slot, access: Access::pod(), budget: Budget::pod(&spec.workers)?, spec };
+    match (stage, plan) {
+        (Stage::Forget, _) => request.staging().await?.forget().await,
+        (Stage::Plan, _) => {
+            let caller = Caller::Operator { identity: &identity, receipt_prefix: &receipt_prefix };
+            *outcome = planned(plan::run(request, caller).await?);
+            Ok(())
+        }
+        (_, Some(key)) => proceed(stage, request, &key, outcome).await,
+        (_, None) => Err(Error::internal(format!("the {stage} stage was given no plan"))),
+    }
+}
+
+fn planned(planned: Planned) -> Outcome {
+    match planned {
+        Planned::Finished { key, receipt } => Outcome { plan: Some(key), finished: true, ..reporting(receipt) },
+        Planned::New(context) | Planned::Resumed(context) => Outcome {
+            plan: Some(context.plan.execution.key.clone()),
+            completions: [(Stage::Scan, context.plan.scan_pods as u32)].into(),
+            totals: Some(Totals { input_bytes: context.plan.input_bytes() as i64, ..Totals::default() }),
+            ..Outcome::default()
+        },
+    }
+}
+
+async fn proceed(stage: Stage, request: Request, key: &str, outcome: &mut Outcome) -> Result<()> {
+    let staging = request.staging().await?;
+    // A pod that outlived its Job, or a clean that is run again, finds the execution finished.
+    if let Some(receipt) = finish::resume_clean(&staging, key).await? {
+        *outcome = Outcome { finished: true, ..reporting(receipt) };
+        return Ok(());
+    }
+    let rejects = staging.rejects(key).to_string();
+    let context = Context::open(request, staging, key).await?;
+    let result = work(stage, &context).await;
+    if result.as_ref().is_err_and(|error| error.reason == Reason::BadRecords) {
+        outcome.rejects = Some(rejects);
+    }
+    *outcome = result?;
+    Ok(())
+}
+
+async fn work(stage: Stage, context: &std::sync::Arc<Context>) -> Result<Outcome> {
+    let share = |of: usize| {
+        let index = std::env::var("JOB_COMPLETION_INDEX").ok().and_then(|index| index.parse().ok());
+        let index = index.ok_or_else(|| Error::internal("JOB_COMPLETION_INDEX is not set"))?;
+        Ok::<_, Error>(Share { index, of, progress: ProgressBar::hidden() })
+    };
+    if stage == Stage::Scan {
+        return scan::run(context, &share(context.plan.scan_pods)?).await.map(|()| Outcome::default());
+    }
+    let cut = if stage == Stage::Cut { cut::run(context).await? } else { Cut::read(&context.root).await? };
+    match stage {
+        Stage::Write => write::run(context, &cut, &share(cut.write_pods)?).await?,
+        Stage::Load => deliver::load(context, &cut, &share(cut.load_pods)?).await?,
+        Stage::Verify => deliver::verify(context, &cut, &share(cut.load_pods)?).await?,
+        Stage::Clean => return Ok(Outcome { finished: true, ..reporting(finish::clean(context, &cut).await?) }),
+        _ => {
+            let verify_pods = if context.request.spec.verify == Verify::None { 0 } else { cut.load_pods };
+            let pods = [(Stage::Write, cut.write_pods), (Stage::Load, cut.load_pods), (Stage::Verify, verify_pods)];
+            let completions = pods.map(|(stage, pods)| (stage, pods as u32)).into();
+            return Ok(Outcome { completions, ..reporting(finish::input_report(context, &cut)) });
+        }
+    }
+    Ok(Outcome::default())
+}
+
+fn reporting(report: Report) -> Outcome {
+    Outcome { totals: Some(report.totals()), rejects: report.rejects, notes: report.notes, ..Outcome::default() }
+}
+
+/// Shortens the longest text until the kubelet would keep the whole message.
+fn fit(mut outcome: Outcome) -> Result<Vec<u8>> {
+    const SHORTEST: usize = 200;
+    loop {
+        let message = serde_json::to_vec(&outcome).map_err(Error::internal)?;
+        if message.len() <= MAX_OUTCOME_BYTES {
+            return Ok(message);
+        }
+        let texts = outcome.notes.iter_mut().chain(outcome.failure.iter_mut().map(|failure| &mut failure.message));
+        if let Some(longest) = texts.filter(|text| text.len() > SHORTEST).max_by_key(|text| text.len()) {
+            longest.truncate(longest.floor_char_boundary(longest.len() / 4 * 3));
+            longest.push('…');
+        } else if outcome.notes.pop().is_none() {
+            return Ok(message);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_outcome_still_parses_and_keeps_its_start() {
+        let failure = Failure { reason: Reason::BadRecords, message: "é\"".repeat(9000) };
+        let outcome = Outcome { failure: Some(failure), notes: vec!["note ".repeat(90); 60], ..Outcome::default() };
+        let message = fit(outcome).unwrap();
+        assert!(message.len() <= MAX_OUTCOME_BYTES);
+        let parsed: Outcome = serde_json::from_slice(&message).unwrap();
+        assert!(parsed.failure.unwrap().message.starts_with("é\"é\"") && !parsed.notes.is_empty());
+    }
+}

@@ -1,0 +1,10 @@
+//! The `bulkload` command.
+
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    bulkload::command::main()
+}

@@ -1,0 +1,167 @@
+//! What a run did. It is the output of `bulkload run --json`, and the receipt in staging.
+
+use std::fmt;
+
+use bulkload_crds::protocol::Totals;
+use chrono::{DateTime, Utc};
+use indicatif::{HumanBytes, HumanCount};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub sources: Vec<SourceReport>,
+    pub tables: Vec<TableReport>,
+    pub targets: Vec<TargetReport>,
+    pub stages: Vec<StageReport>,
+    pub shuffled_bytes: u64,
+    /// The folder of bad records, if there were any.
+    pub rejects: Option<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceReport {
+    pub name: String,
+    pub objects: u64,
+    pub bytes: u64,
+    pub read: u64,
+    pub accepted: u64,
+    pub rejected: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TableReport {
+    pub name: String,
+    pub target: String,
+    pub mapped: u64,
+    pub written: u64,
+    pub merged: u64,
+    pub files: u64,
+    pub bytes: u64,
+    pub write_time: DateTime<Utc>,
+    /// The folder of store files, where they were not loaded.
+    pub path: Option<String>,
+    /// Of the load, counting each row once.
+    #[serde(flatten)]
+    pub rate: Rate,
+    pub nodes: Vec<NodeReport>,
+    pub verified: VerifiedCells,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeReport {
+    pub node: String,
+    pub rows: u64,
+    pub bytes: u64,
+    #[serde(flatten)]
+    pub rate: Rate,
+    /// Whether this node served a read of the verification.
+    pub read_back: bool,
+}
+
+/// A cluster's whole load, counting each replica's copy.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TargetReport {
+    pub name: String,
+    pub rows: u64,
+    pub bytes: u64,
+    #[serde(flatten)]
+    pub rate: Rate,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rate {
+    pub rows_per_second: u64,
+    pub bytes_per_second: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct VerifiedCells {
+    pub matched: u64,
+    pub superseded: u64,
+    pub expired: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageReport {
+    pub name: String,
+    pub seconds: f64,
+    pub bytes: u64,
+}
+
+impl Rate {
+    pub fn new(rows: u64, bytes: u64, seconds: f64) -> Self {
+        let per_second = |amount: u64| if seconds > 0.0 { (amount as f64 / seconds).round() as u64 } else { 0 };
+        Self { rows_per_second: per_second(rows), bytes_per_second: per_second(bytes) }
+    }
+}
+
+impl VerifiedCells {
+    fn total(&self) -> u64 {
+        self.matched + self.superseded + self.expired
+    }
+}
+
+impl Report {
+    pub fn totals(&self) -> Totals {
+        let sources = |field: fn(&SourceReport) -> u64| self.sources.iter().map(field).sum::<u64>() as i64;
+        let tables = |field: fn(&TableReport) -> u64| self.tables.iter().map(field).sum::<u64>() as i64;
+        Totals {
+            input_bytes: sources(|source| source.bytes),
+            read: sources(|source| source.read),
+            rejected: sources(|source| source.rejected),
+            shuffled_bytes: self.shuffled_bytes as i64,
+            mapped: tables(|table| table.mapped),
+            written: tables(|table| table.written),
+            merged: tables(|table| table.merged),
+            file_bytes: tables(|table| table.bytes),
+            verified: tables(|table| table.verified.total()),
+        }
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} rows/s, {}/s", HumanCount(self.rows_per_second), HumanBytes(self.bytes_per_second))
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for SourceReport { name, read, rejected, .. } in &self.sources {
+            writeln!(out, "source {name}: {} read, {} rejected", HumanCount(*read), HumanCount(*rejected))?;
+        }
+        for table in &self.tables {
+            let [mapped, written, merged] = [table.mapped, table.written, table.merged].map(HumanCount);
+            write!(out, "table {}: {mapped} mapped, {written} written, {merged} merged; ", table.name)?;
+            write!(out, "{} files, {}", table.files, HumanBytes(table.bytes))?;
+            match &table.path {
+                Some(path) => writeln!(out, "\n  files in {path}")?,
+                None => writeln!(out, "; {}; {} cells read back", table.rate, HumanCount(table.verified.total()))?,
+            }
+            for node in &table.nodes {
+                writeln!(
+                    out,
+                    "  {}: {} rows, {}; {}",
+                    node.node,
+                    HumanCount(node.rows),
+                    HumanBytes(node.bytes),
+                    node.rate
+                )?;
+            }
+        }
+        for target in &self.targets {
+            writeln!(out, "target {}: {}, replicas included", target.name, target.rate)?;
+        }
+        for note in &self.notes {
+            writeln!(out, "note: {note}")?;
+        }
+        self.rejects.iter().try_for_each(|folder| writeln!(out, "the bad records are in {folder}"))
+    }
+}

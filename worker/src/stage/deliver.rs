@@ -1,0 +1,143 @@
+//! Load and verify: hands each server its files, then reads their cells back.
+
+use bulkload_crds::Verify;
+use chrono::{DateTime, Utc};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    Context, FETCHES, Share,
+    cut::Cut,
+    write::{self, WriteManifest},
+};
+use crate::{
+    error::{At, Error, Result},
+    staging,
+    storage::Location,
+    target::{Delivery, Loaded, Store, Verified},
+};
+
+/// How many servers one process talks to at a time.
+pub const SERVERS_AT_ONCE: usize = 8;
+/// Marks an execution that `bulkload run` must not resume, because its own files are at fault.
+pub const ABANDONED_PATH: &str = "abandoned";
+
+/// Every table's files are complete, and its books balance. Nothing is loaded without it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seal {
+    pub tables: Vec<TableBooks>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TableBooks {
+    pub mapped: u64,
+    pub written: u64,
+    pub merged: u64,
+    pub files: u64,
+    pub bytes: u64,
+}
+
+impl Seal {
+    pub const PATH: &str = "sealed.json";
+
+    pub async fn make(context: &Context, cut: &Cut) -> Result<Self> {
+        let location = context.root.child(Self::PATH);
+        if let Some(seal) = staging::find(&location).await? {
+            return Ok(seal);
+        }
+        let mut tables = cut.mapped.iter().map(|&mapped| TableBooks { mapped, ..TableBooks::default() }).collect_vec();
+        let mut manifests = write_manifests(&context.root, (0..cut.write_tasks.count()).collect());
+        while let Some(manifest) = manifests.try_next().await? {
+            let books = &mut tables[manifest.table];
+            books.mapped += manifest.mapped;
+            books.written += manifest.written;
+            books.merged += manifest.merged;
+            books.files += manifest.files.len() as u64;
+            books.bytes += manifest.files.iter().map(|(_, file)| file.bytes).sum::<u64>();
+        }
+        for (TableBooks { mapped, written, merged, .. }, table) in tables.iter().zip(&context.tables) {
+            if *mapped != written + merged {
+                let cause = format!("the books do not balance: {mapped} mapped, {written} written, {merged} merged");
+                return Err(Error::internal(cause).at(&table.place));
+            }
+        }
+        staging::commit(&location, Self { tables }).await
+    }
+}
+
+/// What a step did with one table's files on one server.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Done<T> {
+    pub table: usize,
+    pub started: DateTime<Utc>,
+    pub ended: DateTime<Utc>,
+    pub result: T,
+}
+
+pub const LOAD: &str = "load";
+pub const VERIFY: &str = "verify";
+
+pub async fn load(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
+    Seal::make(context, cut).await?;
+    each_delivery::<Loaded>(context, cut, share, LOAD, async |store, delivery| store.load(delivery).await).await
+}
+
+pub async fn verify(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
+    let depth = context.request.spec.verify;
+    if depth == Verify::None {
+        return Ok(());
+    }
+    each_delivery::<Verified>(context, cut, share, VERIFY, async |store, delivery| store.verify(delivery, depth).await)
+        .await
+}
+
+/// What `step` committed for each destination. A destination without it is an error.
+pub async fn results<T: DeserializeOwned>(root: &Location, cut: &Cut, step: &str) -> Result<Vec<Done<T>>> {
+    let read = async |number| staging::read::<Vec<Done<T>>>(&root.child(format!("{step}/{number}.json"))).await;
+    stream::iter(0..cut.destinations.len()).map(read).buffered(FETCHES).try_concat().await
+}
+
+/// Servers go side by side, and a server's tables one after another. One server's failure does not stop the others,
+/// so that a retry has the least left to do.
+async fn each_delivery<T: Serialize + DeserializeOwned>(
+    context: &Context,
+    cut: &Cut,
+    share: &Share,
+    step: &str,
+    work: impl AsyncFn(&dyn Store, &Delivery<'_>) -> Result<T>,
+) -> Result<()> {
+    let root = &context.root;
+    let deliver = async |number: usize| {
+        let destination = &cut.destinations[number];
+        let manifests: Vec<_> = write_manifests(root, destination.write_tasks.clone()).try_collect().await?;
+        let files = manifests.into_iter().flat_map(|manifest| {
+            let own = manifest.files.into_iter().filter(|(server, _)| *server == destination.server);
+            own.map(move |(_, file)| (manifest.table, file))
+        });
+        let mut all = Vec::new();
+        for (table, files) in files.into_group_map().into_iter().sorted_by_key(|(table, _)| *table) {
+            let location = root.child(format!("{step}/{number}-{table}.json"));
+            if let Some(done) = staging::find(&location).await? {
+                all.push(done);
+                continue;
+            }
+            let (bound, journal) = (&context.tables[table], root.child(format!("journal/{number}-{table}")));
+            let delivery =
+                Delivery { table: &context.plan.tables[table].table, root, files: &files, journal: &journal };
+            let started = Utc::now();
+            let result = work(bound.store.as_ref(), &delivery).await.at(&bound.place)?;
+            all.push(staging::commit(&location, Done { table, started, ended: Utc::now(), result }).await?);
+        }
+        staging::commit(&root.child(format!("{step}/{number}.json")), all).await?;
+        share.progress.inc(1);
+        Ok(())
+    };
+    let tasks = stream::iter(share.tasks(cut.destinations.len()));
+    tasks.map(deliver).buffer_unordered(SERVERS_AT_ONCE).collect::<Vec<Result<()>>>().await.into_iter().collect()
+}
+
+fn write_manifests(root: &Location, tasks: Vec<usize>) -> stream::BoxStream<'_, Result<WriteManifest>> {
+    let read = move |task| async move { staging::read(&write::manifest_location(root, task)).await };
+    Box::pin(stream::iter(tasks).map(read).buffered(FETCHES))
+}

@@ -1,0 +1,87 @@
+//! The stages of a run. Each reads what the one before committed to staging and commits its own manifests, so any
+//! task may run again, even beside itself. A Job's pods and `bulkload run` call the same functions.
+//!
+//! Under an execution's folder:
+//!
+//! ```text
+//! plan.json                       plan: sources, tables and the scan tasks
+//! scan/<task>.json                scan: counts, and the index of each sorted run
+//! cut.json                        cut: the sources' books, the write tasks and who loads what
+//! write/<task>.json               write: counts, and the store files
+//! sealed.json                     every table's files are complete and its books balance
+//! load/<server>.json              load, and likewise verify/; beside it one for each table, to resume from
+//! ```
+
+mod context;
+pub mod cut;
+pub mod deliver;
+pub mod finish;
+mod lookup;
+pub mod plan;
+mod ranges;
+pub mod rejects;
+pub mod scan;
+pub mod survey;
+pub mod write;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use futures::{StreamExt, stream};
+use indicatif::ProgressBar;
+
+pub use self::context::{Context, Request};
+use crate::error::{Error, Result};
+
+/// How many small staging objects are fetched at once.
+const FETCHES: usize = 16;
+
+/// The part of a stage's tasks that this process does.
+#[derive(Clone)]
+pub struct Share {
+    pub index: usize,
+    pub of: usize,
+    /// Counts tasks.
+    pub progress: ProgressBar,
+}
+
+impl Share {
+    fn tasks(&self, count: usize) -> Vec<usize> {
+        let tasks: Vec<_> = (self.index..count).step_by(self.of.max(1)).collect();
+        self.progress.set_length(tasks.len() as u64);
+        tasks
+    }
+
+    /// Runs `work` on compute threads. A failure stops the later tasks, and the earliest task's is the one returned,
+    /// so the same input gives the same error.
+    async fn compute(
+        &self,
+        context: &Arc<Context>,
+        count: usize,
+        work: impl Fn(&Context, usize, &dyn Fn() -> bool) -> Result<()> + Clone + Send + 'static,
+    ) -> Result<()> {
+        let first_failure = Arc::new(AtomicUsize::new(usize::MAX));
+        let running = stream::iter(self.tasks(count)).map(|task| {
+            let (context, first_failure, work) = (context.clone(), first_failure.clone(), work.clone());
+            async move {
+                let failures = first_failure.clone();
+                let result = blocking(move || {
+                    let is_moot = || failures.load(Relaxed) < task;
+                    if is_moot() { Ok(()) } else { work(&context, task, &is_moot) }
+                });
+                let error = result.await.err().inspect(|_| _ = first_failure.fetch_min(task, Relaxed));
+                self.progress.inc(1);
+                error.map(|error| (task, error))
+            }
+        });
+        let errors: Vec<_> = running.buffer_unordered(context.request.budget.threads).collect().await;
+        errors.into_iter().flatten().min_by_key(|(task, _)| *task).map_or(Ok(()), |(_, error)| Err(error))
+    }
+}
+
+/// Runs `work` on a compute thread, where it may block.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+}

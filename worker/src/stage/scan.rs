@@ -1,0 +1,174 @@
+//! Scan: reads a task's pieces once, maps them for every table, and leaves one sorted run for each lane.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Context, Share,
+    plan::ScanTask,
+    rejects::{self, BadRecord, RejectLog, Rejected},
+};
+use crate::{
+    error::{At, Error, Reason, Result},
+    mapping::{self, MAX_RECORDS_IN_PIECE, Mapper, Mapping},
+    shuffle::Run,
+    source::{Demand, Extent, Input, Piece, Pinned, Reject},
+    staging::{self, attempt_name},
+    storage::Location,
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ScanManifest {
+    /// Of the last piece. `None` if its start was a guess and it failed, which the guess may be to blame for.
+    pub extent: Option<Extent>,
+    pub counts: Counts,
+    pub rejected: Rejected,
+    /// Where a guessed piece's rejects wait for their true line numbers.
+    pub unnumbered_rejects: Option<String>,
+    pub tables: Vec<ScannedTable>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub read: u64,
+    pub accepted: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScannedTable {
+    pub mapped: u64,
+    pub lanes: Vec<Option<Run>>,
+}
+
+pub async fn run(context: &Arc<Context>, share: &Share) -> Result<()> {
+    share.compute(context, context.plan.scan_tasks.count(), scan_and_commit).await
+}
+
+pub fn manifest_location(root: &Location, task: usize) -> Location {
+    root.child(format!("scan/{task}.json"))
+}
+
+pub fn rejects_location(context: &Context, task: usize) -> Location {
+    context.staging.rejects(&context.plan.execution.key).child(format!("{task:06}.jsonl"))
+}
+
+fn scan_and_commit(context: &Context, number: usize, is_moot: &dyn Fn() -> bool) -> Result<()> {
+    let (root, location) = (&context.root, manifest_location(&context.root, number));
+    if root.block_on(location.head())?.is_some() {
+        return Ok(());
+    }
+    let task: ScanTask = root.block_on(context.plan.scan_tasks.get(root, number))?;
+    let manifest = match scan(context, number, &task, is_moot) {
+        Err(error) if is_guess(&task) && matches!(error.reason, Reason::BadInput | Reason::BadRecords) => {
+            ScanManifest::default()
+        }
+        other => other?,
+    };
+    root.block_on(staging::commit(&location, manifest)).map(drop)
+}
+
+fn is_guess(task: &ScanTask) -> bool {
+    task.pieces.iter().any(|piece| piece.guess_start)
+}
+
+/// Blocks.
+pub fn scan(context: &Context, number: usize, task: &ScanTask, is_moot: &dyn Fn() -> bool) -> Result<ScanManifest> {
+    let folder = format!("scan/{number}-{}", attempt_name());
+    let unnumbered = is_guess(task).then(|| format!("{folder}/rejects.jsonl"));
+    let log = unnumbered.as_ref().map_or_else(|| rejects_location(context, number), |path| context.root.child(path));
+    let (limits, memory) = (&context.request.spec.bad_records, context.request.budget.task_memory);
+    let mut scanner = Scanner::new(
+        (task.source, &context.request.spec.sources[task.source].name),
+        (context.inputs[task.source].as_ref(), &context.plan.sources[task.source].pinned),
+        context.tables.iter().map(|table| &table.mapping).collect(),
+        memory,
+        RejectLog::new(Some(log)),
+        rejects::most_allowed(limits),
+    );
+    let mut extent = Extent::default();
+    for (piece, number) in task.pieces.iter().zip(task.first_piece..) {
+        match scanner.read(piece, number, &|_| is_moot())? {
+            Some(whole) => extent = whole,
+            None if is_moot() => return Err(Error::internal("an earlier task has failed")),
+            None => break,
+        }
+    }
+    let Scanner { mapper, log, counts, .. } = scanner;
+    let rejected = log.finish()?;
+    rejected.check(limits, None, Some(&context.staging.rejects(&context.plan.execution.key)))?;
+
+    // About twice as many marks as there will be write tasks, so that each reads little that is not its own.
+    let marks = (2 * context.plan.scan_tasks.count() as u64).max(256);
+    let mut tables = Vec::new();
+    for (index, (output, table)) in mapper.finish()?.into_iter().zip(&context.tables).enumerate() {
+        let lanes = output.lanes.into_iter().enumerate().map(|(lane, sorter)| {
+            let (path, size) = (format!("{folder}/{index}-{lane}.run"), sorter.size());
+            let write = || {
+                context.runs.write(&path, size, sorter.finish(memory / 4)?, marks, &|key| table.layout.route_of(key))
+            };
+            (size > 0).then(write).transpose()
+        });
+        tables.push(ScannedTable { mapped: output.mapped, lanes: lanes.try_collect().at(&table.place)? });
+    }
+    let unnumbered_rejects = unnumbered.filter(|_| rejected.count > 0);
+    Ok(ScanManifest { extent: Some(extent), counts, rejected, unnumbered_rejects, tables })
+}
+
+/// Reads one source's pieces into a mapper, and keeps its books.
+pub struct Scanner<'a> {
+    source: (usize, &'a str),
+    input: (&'a dyn Input, &'a Pinned),
+    demand: Demand,
+    most_rejects: u64,
+    pub mapper: Mapper<'a>,
+    pub log: RejectLog,
+    pub counts: Counts,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(
+        source: (usize, &'a str),
+        input: (&'a dyn Input, &'a Pinned),
+        mappings: Vec<&'a Mapping>,
+        memory: usize,
+        log: RejectLog,
+        most_rejects: u64,
+    ) -> Self {
+        let demand = mapping::demand(mappings.iter().map(|mapping| &mapping.query), source.0, &input.1.schema);
+        let mapper = Mapper::new(mappings, memory);
+        Self { source, input, demand, most_rejects, mapper, log, counts: Counts::default() }
+    }
+
+    /// Gives `None` if it stopped short, because there were too many bad records or `stop` said so.
+    pub fn read(&mut self, piece: &Piece, number: u64, stop: &dyn Fn(&Self) -> bool) -> Result<Option<Extent>> {
+        let ((source, name), (input, pinned)) = (self.source, self.input);
+        let mut reader = input.read(pinned, piece, &self.demand)?;
+        let mut position = 0;
+        while let Some(chunk) = reader.next()? {
+            let (rows, mut rejects) = (chunk.rows.num_rows() as u64, chunk.rejects);
+            if position + rows > MAX_RECORDS_IN_PIECE {
+                let cause = format!("it can't be split, and has more than {MAX_RECORDS_IN_PIECE} records");
+                return Err(Error::new(Reason::BadInput, cause).at(input.uri(&piece.object)));
+            }
+            self.counts.read += rows + chunk.skipped + rejects.len() as u64;
+            let first = mapping::ordinal(number, position);
+            let taken =
+                self.mapper.push(source, &self.demand.columns, &chunk.rows, first, &mut |row, column, cause| {
+                    let (line, raw) = reader.locate(row);
+                    rejects.push(Reject { line, column, cause, raw });
+                })?;
+            self.counts.accepted += taken + chunk.skipped;
+            position += rows;
+            for reject in rejects.into_iter().sorted_by_key(|reject| reject.line) {
+                self.log.push(BadRecord::new(name, input.uri(&piece.object), reject))?;
+            }
+            if self.log.count() > self.most_rejects || stop(self) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(reader.extent()))
+    }
+}

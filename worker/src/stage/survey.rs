@@ -1,0 +1,121 @@
+//! Plan's checks: everything that can be found wrong before a record is read.
+
+use std::sync::Arc;
+
+use bulkload_crds::BulkLoadSpec;
+use chrono::{DateTime, Utc};
+use itertools::Itertools;
+
+use super::{Request, blocking, context::BoundTable, lookup, plan::TablePlan};
+use crate::{
+    error::{At, Error, Result},
+    mapping::{Catalog, Relation},
+    source::{Input, Pinned},
+    staging::Execution,
+    storage::{Location, Object},
+    target::PlannedTable,
+};
+
+/// The sources as they are now.
+pub struct Sources {
+    pub inputs: Vec<Arc<dyn Input>>,
+    pub pinned: Vec<Pinned>,
+    pub objects: Vec<Vec<Object>>,
+    pub catalog: Catalog,
+}
+
+impl Sources {
+    pub async fn pin(request: &Request, started: DateTime<Utc>, wait: bool) -> Result<Self> {
+        check_names(&request.spec)?;
+        let inputs = request.inputs(started).await?;
+        let (mut all_pinned, mut all_objects, mut relations) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (source, input)) in request.spec.sources.iter().zip(&inputs).enumerate() {
+            let pin = async {
+                if wait {
+                    input.wait().await?;
+                }
+                let (pinned, objects) = input.pin().await?;
+                let (name, input, is_lookup) = (source.name.clone(), input.clone(), source.lookup);
+                blocking(move || {
+                    let lookup =
+                        is_lookup.then(|| lookup::read(&name, input.as_ref(), &pinned, &objects)).transpose()?;
+                    Ok((Relation { name, schema: pinned.schema.clone(), lookup }, pinned, objects))
+                })
+                .await
+            };
+            let (relation, pinned, objects) = pin.await.at(request.source_place(index))?;
+            relations.push(relation);
+            all_pinned.push(pinned);
+            all_objects.push(objects);
+        }
+        Ok(Self { inputs, pinned: all_pinned, objects: all_objects, catalog: request.catalog(relations, started)? })
+    }
+
+    /// The table's SELECT, or the one that stands for none. That leaves out folder columns that the table lacks.
+    pub fn select(&self, table: &bulkload_crds::Table, has_column: impl Fn(&str) -> bool) -> Result<String> {
+        if let Some(select) = &table.select {
+            return Ok(select.clone());
+        }
+        let sources = self.catalog.relations.iter().zip(&self.pinned);
+        let several =
+            |_| Error::spec("it needs a `select`, because the spec has not exactly one source besides lookups");
+        let (relation, pinned) =
+            sources.filter(|(relation, _)| relation.lookup.is_none()).exactly_one().map_err(several)?;
+        let omitted = pinned.folder_columns.iter().filter(|column| !has_column(column)).collect_vec();
+        Ok(Catalog::default_select(relation, &omitted))
+    }
+}
+
+pub struct Survey {
+    pub sources: Sources,
+    pub plans: Vec<TablePlan>,
+    pub tables: Vec<BoundTable>,
+}
+
+impl Survey {
+    /// `scratch` is a folder of staging for the stores' probes, given if the run is to load.
+    pub async fn new(request: &Request, execution: &Execution, scratch: Option<&Location>, wait: bool) -> Result<Self> {
+        // The tables come first, so that a fault in them does not wait for a marker.
+        let (stores, mut described) = (request.stores()?, Vec::new());
+        for (target, table, place) in request.tables() {
+            let store = &stores[target];
+            let scratch = scratch.filter(|_| store.has_cluster()).map(|scratch| scratch.child(described.len()));
+            described.push(PlannedTable {
+                spec: table.clone(),
+                definition: store.describe(table, scratch.as_ref()).await.at(place)?,
+                write_time: table.write_time.unwrap_or(execution.write_time),
+                started: execution.started,
+            });
+        }
+        let sources = Sources::pin(request, execution.started, wait).await?;
+        let (mut plans, mut tables) = (Vec::new(), Vec::new());
+        for ((target, _, place), table) in request.tables().zip(described) {
+            let store = &stores[target];
+            if table.write_time.timestamp_subsec_nanos() % 1_000_000 != 0 {
+                return Err(Error::spec("writeTime: it must be in whole milliseconds").at(place));
+            }
+            let select = sources.select(&table.spec, |column| store.has_column(&table, column)).at(&place)?;
+            let plan = TablePlan { target, place, select, table };
+            tables.push(BoundTable::new(&plan, store.clone(), &sources.catalog).await?);
+            plans.push(plan);
+        }
+        Ok(Self { sources, plans, tables })
+    }
+}
+
+fn check_names(spec: &BulkLoadSpec) -> Result<()> {
+    fn distinct<'a>(field: &str, names: impl Iterator<Item = &'a String>, advice: &str) -> Result<()> {
+        let names = names.collect_vec();
+        match names.iter().duplicates().next() {
+            Some(name) => Err(Error::spec(format!("{field}: `{name}` is there twice{advice}"))),
+            None if names.is_empty() => Err(Error::spec(format!("{field}: there must be at least one"))),
+            None => Ok(()),
+        }
+    }
+    distinct("sources", spec.sources.iter().map(|source| &source.name), "")?;
+    distinct("targets", spec.targets.iter().map(|target| &target.name), "")?;
+    spec.targets.iter().enumerate().try_for_each(|(index, target)| {
+        let names = target.tables.iter().map(|table| &table.name);
+        distinct(&format!("targets[{index}].tables"), names, "; join the two SELECTs with UNION ALL")
+    })
+}

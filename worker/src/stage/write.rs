@@ -1,0 +1,92 @@
+//! Write: merges a task's slices of the runs, finishes its groups, and streams each range into store files.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Context, Share,
+    cut::{Cut, WriteTask},
+};
+use crate::{
+    error::{At, Result},
+    shuffle::{Blocks, Merge, Slice, Sorter},
+    staging::{self, attempt_name, path_segment},
+    storage::Location,
+    target::{Output, StoreFile},
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WriteManifest {
+    pub table: usize,
+    /// The rows of the aggregates that this task finished.
+    pub mapped: u64,
+    pub written: u64,
+    pub merged: u64,
+    /// Each with the server of its shard.
+    pub files: Vec<(String, StoreFile)>,
+}
+
+pub async fn run(context: &Arc<Context>, cut: &Cut, share: &Share) -> Result<()> {
+    let tasks = cut.write_tasks.clone();
+    let work = move |context: &Context, number, _: &dyn Fn() -> bool| {
+        let (root, location) = (&context.root, manifest_location(&context.root, number));
+        if root.block_on(location.head())?.is_none() {
+            let task: WriteTask = root.block_on(tasks.get(root, number))?;
+            let manifest = write(context, number, &task).at(&context.tables[task.table].place)?;
+            root.block_on(staging::commit(&location, manifest))?;
+        }
+        Ok(())
+    };
+    share.compute(context, cut.write_tasks.count(), work).await
+}
+
+pub fn manifest_location(root: &Location, task: usize) -> Location {
+    root.child(format!("write/{task}.json"))
+}
+
+/// Where `--no-load` leaves a table's files. They can share a folder, since no task of such a run is repeated.
+pub fn unloaded_folder(context: &Context, table: usize) -> String {
+    let target = &context.request.spec.targets[context.plan.tables[table].target];
+    format!("tables/{}/{}", path_segment(&target.name), context.tables[table].layout.folder())
+}
+
+fn write(context: &Context, number: usize, task: &WriteTask) -> Result<WriteManifest> {
+    let (table, memory) = (&context.tables[task.table], context.request.budget.task_memory);
+    let (start, end) = (task.ranges[0].start.as_slice(), task.end.as_deref());
+    let open = |slices: &[Slice]| slices.iter().map(|slice| context.runs.read(slice)).collect::<Vec<Blocks>>();
+    let mut manifest = WriteManifest { table: task.table, ..WriteManifest::default() };
+
+    // Only a row's route follows from its group. The rest of its key may be a total, so the rows are sorted again.
+    let mut finished = Sorter::default();
+    for (lane, slices) in task.lanes.iter().enumerate().skip(1) {
+        let mut groups = Merge::new(open(slices), start, memory / 2)?;
+        manifest.mapped += table.mapping.finish_groups(lane, &mut groups.until(end), &mut |records| {
+            finished.add(records);
+            if finished.memory() > memory / 4 { finished.spill() } else { Ok(()) }
+        })?;
+    }
+    let mut streams = open(&task.lanes[0]);
+    if finished.size() > 0 {
+        streams.push(finished.finish(memory / 4)?);
+    }
+
+    let folder = match context.plan.loads {
+        true => format!("write/{number}-{}/{}", attempt_name(), table.layout.folder()),
+        false => unloaded_folder(context, task.table),
+    };
+    let mut merge = Merge::new(streams, start, memory / 4 * 3)?;
+    for (index, range) in task.ranges.iter().enumerate() {
+        let mut records = merge.until(task.ranges.get(index + 1).map(|next| next.start.as_slice()).or(end));
+        if records.is_empty()? {
+            continue;
+        }
+        let output = Output { root: &context.root, folder: &folder, number: range.number, samples: task.samples };
+        let written = table.layout.write(&mut records, &output)?;
+        manifest.written += written.rows;
+        manifest.merged += written.merged;
+        manifest.files.extend(written.files.into_iter().map(|file| (range.server.clone(), file)));
+    }
+    Ok(manifest)
+}

@@ -1,0 +1,162 @@
+//! What a BulkLoad keeps in staging, under `<staging.uri>/<namespace>/<name>/`.
+//!
+//! ```text
+//! executions/<slot>/<number>.json   who took each tick of a slot; these outlive the BulkLoad
+//! runs/<key>/                       an execution's plan, runs, files and journal, until it is cleaned
+//! rejects/<key>/<task>.jsonl        its bad records
+//! receipts/<key>.json               its report, once it has succeeded
+//! ```
+
+mod document;
+
+use bulkload_crds::BulkLoadSpec;
+use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+
+pub use self::document::{Shelf, commit, find, read};
+use crate::{
+    access::Access,
+    error::{At, Error, Result},
+    storage::Location,
+};
+
+/// The staging folder of a spec file that names none, beside that file. Sources skip hidden folders.
+const DEFAULT_URI: &str = ".bulkload";
+/// An execution owns two milliseconds: its write time, and the one before for its deletes.
+const TICK: TimeDelta = TimeDelta::milliseconds(2);
+
+#[derive(Clone)]
+pub struct Staging {
+    folder: Location,
+}
+
+/// One go at loading a slot. Retries belong to it; a rerun is the next one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Execution {
+    pub key: String,
+    pub slot: Option<DateTime<Utc>>,
+    pub number: u32,
+    pub identity: String,
+    pub started: DateTime<Utc>,
+    pub write_time: DateTime<Utc>,
+}
+
+impl Execution {
+    /// Its write time is later than `latest`'s even if the clock is not.
+    pub fn after(latest: Option<&Execution>, slot: Option<DateTime<Utc>>, now: DateTime<Utc>) -> Self {
+        let started = now.trunc_subsecs(3);
+        let earliest = slot.unwrap_or(started).trunc_subsecs(3);
+        let number = latest.map_or(1, |latest| latest.number + 1);
+        Self {
+            key: format!("{}-{number}-{}", slot_name(slot), attempt_name()),
+            slot,
+            number,
+            identity: String::new(),
+            started,
+            write_time: latest.map_or(earliest, |latest| earliest.max(latest.write_time + TICK)),
+        }
+    }
+}
+
+impl Staging {
+    pub async fn open(spec: &BulkLoadSpec, namespace: &str, name: &str, access: &Access) -> Result<Self> {
+        let uri = spec.staging.as_ref().map_or(DEFAULT_URI, |staging| &staging.uri);
+        let settings = spec.staging.as_ref().and_then(|staging| staging.s3.as_ref()).or(spec.s3.as_ref());
+        let root = Location::open(uri, settings, access).await.at("staging")?;
+        Ok(Self { folder: root.child(path_segment(namespace)).child(path_segment(name)) })
+    }
+
+    pub fn run(&self, key: &str) -> Location {
+        self.folder.child(format!("runs/{}", path_segment(key)))
+    }
+
+    pub fn rejects(&self, key: &str) -> Location {
+        self.folder.child(format!("rejects/{}", path_segment(key)))
+    }
+
+    pub fn receipt(&self, key: &str) -> Location {
+        self.folder.child(format!("receipts/{}.json", path_segment(key)))
+    }
+
+    pub async fn latest(&self, slot: Option<DateTime<Utc>>) -> Result<Option<Execution>> {
+        let listing = self.executions(slot).list();
+        let highest = listing.try_fold(None, async |highest: Option<String>, object| {
+            Ok(highest.max(object.key.ends_with(".json").then_some(object.key)))
+        });
+        match highest.await.at("staging")? {
+            Some(key) => read(&self.folder.at(key)).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Says whether `execution` got its number. Its plan must be in place, since others may adopt it at once.
+    pub async fn claim(&self, execution: &Execution) -> Result<bool> {
+        let location = self.executions(execution.slot).child(format!("{:08}.json", execution.number));
+        let claimed = commit(&location, execution.clone()).await? == *execution;
+        if claimed && location.create(document::encode(execution)?).await? {
+            let cause = "the store ignores `If-None-Match`, so two attempts of a task could both commit";
+            return Err(Error::spec(cause).at("staging"));
+        }
+        Ok(claimed)
+    }
+
+    /// Removes all but the record of executions, which keeps a later BulkLoad of this name from reusing a tick.
+    pub async fn forget(&self) -> Result<()> {
+        for folder in ["runs", "rejects", "receipts"] {
+            self.folder.child(folder).remove_folder().await?;
+        }
+        Ok(())
+    }
+
+    fn executions(&self, slot: Option<DateTime<Utc>>) -> Location {
+        self.folder.child(format!("executions/{}/", slot_name(slot)))
+    }
+}
+
+fn slot_name(slot: Option<DateTime<Utc>>) -> String {
+    slot.map_or("once".into(), |slot| slot.format("%Y%m%dT%H%M%SZ").to_string())
+}
+
+/// Keeps what two attempts write apart.
+pub fn attempt_name() -> String {
+    format!("{:012x}", rand::random::<u64>() >> 16)
+}
+
+/// A user's name as one segment of a path, which no other name shares and no server reads as anything else.
+pub fn path_segment(name: &str) -> String {
+    let escape = |(at, byte): (usize, u8)| match byte {
+        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' => char::from(byte).to_string(),
+        b'.' if at > 0 => ".".into(),
+        _ => format!("={byte:02x}"),
+    };
+    if name.is_empty() { "=".into() } else { name.bytes().enumerate().map(escape).collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_execution_writes_later_than_the_one_before() {
+        let time = |text: &str| format!("2026-12-01T{text}Z").parse::<DateTime<Utc>>().unwrap();
+        let slot = Some(time("02:00:00"));
+        let first = Execution::after(None, slot, time("09:00:00"));
+        assert_eq!(first.write_time, time("02:00:00"));
+        assert_eq!(Execution::after(Some(&first), slot, time("10:00:00")).write_time, time("02:00:00.002"));
+
+        let once = Execution::after(None, None, time("09:00:00.0009"));
+        assert_eq!(once.write_time, time("09:00:00"));
+        assert_eq!(Execution::after(Some(&once), None, time("08:00:00")).write_time, time("09:00:00.002"));
+        assert_eq!(Execution::after(Some(&once), None, time("10:00:00")).write_time, time("10:00:00"));
+    }
+
+    #[test]
+    fn a_name_stays_one_segment() {
+        assert_eq!(
+            ["ad-events.v2", "..", "a/../b", "a=2f", ""].map(path_segment),
+            ["ad-events.v2", "=2e.", "a=2f..=2fb", "a=3d2f", "="]
+        );
+    }
+}
