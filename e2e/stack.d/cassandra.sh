@@ -1,0 +1,131 @@
+# shellcheck shell=bash
+# Cassandra: a 5.0 node that writes 4.x formats, as it does when shipped; a 4.1 node; and a ring of three 5.0 nodes in
+# two racks, which uses 5.0's own formats and demands a password.
+
+cassandra_install() {
+    if [[ $1 == cassandra-4.1 ]]; then
+        install_jdk 11
+        # Unlike 5.0, it does not list the Java driver among its dependencies.
+        install_from maven cassandra-4.1 org.apache.cassandra:cassandra-all:4.1.10 \
+            com.datastax.cassandra:cassandra-driver-core:3.11.5:shaded!
+    else
+        install_jdk 17
+        install_from maven cassandra-5.0 org.apache.cassandra:cassandra-all:5.0.9
+    fi
+}
+
+cassandra_jvm() {
+    if [[ $1 == cassandra-4.1 ]]; then
+        use_jdk 11 1g
+        LIB=$CACHE/cassandra-4.1/lib
+    else
+        use_jdk 17 1g
+        LIB=$CACHE/cassandra-5.0/lib
+    fi
+    local jamm=("$LIB"/jamm-*.jar)
+    CLASS_PATH="$STATE/$1/conf:$LIB/*"
+    JVM_FLAGS+=("-javaagent:${jamm[0]}" -Djdk.attach.allowAttachSelf=true -Dio.netty.tryReflectionSetAccessible=true)
+    open_packages exports java.base/{jdk.internal.misc,java.lang.ref} java.rmi/sun.rmi.{registry,server} java.sql/java.sql \
+        java.management.rmi/com.sun.jmx.remote.internal.rmi java.management/com.sun.jmx.remote.security \
+        jdk.unsupported/sun.misc
+    open_packages opens java.base/jdk.internal.{loader,ref,reflect,math,module,util.jar} java.base/sun.nio.ch \
+        java.base/java.{io,nio,util,lang,lang.module,lang.reflect} jdk.management/com.sun.management.internal
+}
+
+# The last byte of a node's address. Its JMX port, on localhost, is 7200 more.
+cassandra_number() {
+    case $1 in
+        cassandra) echo 1 ;;
+        cassandra-4.1) echo 4 ;;
+        cassandra-ring-*) echo "1${1##*-}" ;;
+    esac
+}
+
+cassandra_configure() {
+    local conf=$STATE/$1/conf address seeds rack=rack1
+    address=$SUBNET.$(cassandra_number "$1")
+    seeds=$address
+    [[ $1 != cassandra-ring-* ]] || seeds=$SUBNET.11,$SUBNET.12,$SUBNET.13
+    [[ $1 != cassandra-ring-3 ]] || rack=rack2
+    mkdir -p "$conf"
+    printf 'dc=datacenter1\nrack=%s\n' $rack >"$conf/cassandra-rackdc.properties"
+    cat >"$conf/cassandra.yaml" <<SETTINGS
+cluster_name: ${1%-[123]}
+partitioner: org.apache.cassandra.dht.Murmur3Partitioner
+endpoint_snitch: GossipingPropertyFileSnitch
+seed_provider:
+  - class_name: org.apache.cassandra.locator.SimpleSeedProvider
+    parameters: [{seeds: "$seeds"}]
+listen_address: $address
+rpc_address: $address
+num_tokens: 16
+auto_bootstrap: false
+auto_snapshot: false
+dynamic_snitch: false
+commitlog_sync: periodic
+commitlog_sync_period: 10000ms
+materialized_views_enabled: true
+# A busy machine must not look like a failure.
+phi_convict_threshold: 16
+request_timeout: 60s
+read_request_timeout: 60s
+range_request_timeout: 60s
+write_request_timeout: 60s
+SETTINGS
+    [[ $1 != cassandra-ring-* ]] || cat >>"$conf/cassandra.yaml" <<SETTINGS
+storage_compatibility_mode: NONE
+authenticator: PasswordAuthenticator
+authorizer: CassandraAuthorizer
+SETTINGS
+    cat >"$conf/logback.xml" <<'SETTINGS'
+<configuration>
+  <appender name="stderr" class="ch.qos.logback.core.ConsoleAppender">
+    <target>System.err</target>
+    <encoder><pattern>%date{ISO8601} %level %logger{0}: %msg%n</pattern></encoder>
+  </appender>
+  <root level="${level:-ERROR}"><appender-ref ref="stderr"/></root>
+</configuration>
+SETTINGS
+}
+
+cassandra_start() {
+    cassandra_configure "$1"
+    cassandra_jvm "$1"
+    # Assertions are on as shipped, and catch malformed files. The rest shortens start-up and schema changes.
+    JVM_FLAGS+=(-ea -Dlevel=INFO -Dcassandra-foreground=yes "-Dcassandra.storagedir=$STATE/$1"
+        "-Dcassandra.jmx.local.port=$((7200 + $(cassandra_number "$1")))" -Djava.rmi.server.hostname=127.0.0.1
+        -Dcassandra.skip_wait_for_gossip_to_settle=0 -Dcassandra.ring_delay_ms=1000
+        -Dcassandra.superuser_setup_delay_ms=1000 -Dcassandra.auth_bcrypt_gensalt_log2_rounds=4
+        -Dcassandra.test.flush_local_schema_changes=false)
+    # Logging in must still work while one node is down.
+    [[ $1 != cassandra-ring-* ]] || JVM_FLAGS+=(-Dcassandra.system_auth.default_rf=3)
+    serve "$1" "$JDK/bin/java" "${JVM_FLAGS[@]}" -cp "$CLASS_PATH" org.apache.cassandra.service.CassandraDaemon
+}
+
+cassandra_await() {
+    local peer
+    await_log "$1" 'Startup complete'
+    [[ $1 == cassandra-ring-* ]] || return 0
+    for peer in cassandra-ring-{1,2,3}; do
+        if [[ $peer != "$1" ]] && is_running "$peer"; then
+            await "$1" cassandra_sees "$1" "$peer"
+            await "$peer" cassandra_sees "$peer" "$1"
+        fi
+    done
+    if [[ ! -e $STATE/cassandra-ring.superuser ]]; then
+        await "$1" grep -q 'Created default superuser' "$STATE"/cassandra-ring-?.log
+        touch "$STATE/cassandra-ring.superuser"
+    fi
+}
+
+cassandra_sees() {
+    [[ $(grep -E "/$SUBNET.$(cassandra_number "$2"):7000 is now (UP|DOWN)" "$STATE/$1.log" | tail -n 1) == *UP ]]
+}
+
+cassandra_export() {
+    export CASSANDRA_CONTACT=$ADDRESS:9042 CASSANDRA_JMX=127.0.0.1:7201 \
+        CASSANDRA_41_CONTACT=$SUBNET.4:9042 CASSANDRA_41_JMX=127.0.0.1:7204 \
+        CASSANDRA_RING_CONTACTS=$SUBNET.11:9042,$SUBNET.12:9042,$SUBNET.13:9042 \
+        CASSANDRA_RING_JMX=127.0.0.1:7211,127.0.0.1:7212,127.0.0.1:7213 \
+        CASSANDRA_RING_USERNAME=cassandra CASSANDRA_RING_PASSWORD=cassandra
+}

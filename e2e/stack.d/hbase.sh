@@ -1,0 +1,91 @@
+# shellcheck shell=bash
+# HBase 2.6: ZooKeeper, the master and two RegionServers in one JVM, with the local disk as their file system.
+
+hbase_install() {
+    install_jdk 17
+    install_from maven hbase org.apache.hbase:hbase-mapreduce:2.6.1-hadoop3 \
+        org.apache.hadoop:hadoop-{aws,mapreduce-client-common}:3.3.5 org.slf4j:slf4j-reload4j:1.7.36 \
+        org.apache.hbase:hbase-compression-{lz4,snappy,zstd}:2.6.1! com.github.luben:zstd-jni:1.5.5-2 org.lz4:lz4-java:1.8.0
+}
+
+hbase_jvm() {
+    use_jdk 17 1536m
+    LIB=$CACHE/hbase/lib
+    CLASS_PATH="$STATE/hbase/conf:$LIB/*"
+    JVM_FLAGS+=(-Dorg.apache.hbase.thirdparty.io.netty.tryReflectionSetAccessible=true)
+    open_packages opens java.base/{java.{io,nio,lang,lang.reflect,util,util.concurrent},sun.nio.ch,jdk.internal.ref}
+    open_packages exports java.base/jdk.internal.misc java.security.jgss/sun.security.krb5
+}
+
+# Turns the KEY=VALUE lines of its input into Hadoop's XML.
+hadoop_xml() {
+    echo '<configuration>'
+    sed -E '/^#/d; s|^([^=]+)=(.*)|  <property><name>\1</name><value>\2</value></property>|'
+    echo '</configuration>'
+}
+
+hbase_configure() {
+    local home=$STATE/hbase
+    mkdir -p "$home/conf"
+    hadoop_xml >"$home/conf/hbase-site.xml" <<SETTINGS
+hbase.cluster.distributed=false
+hbase.rootdir=file://$home/data
+hbase.tmp.dir=$home/tmp
+hbase.fs.tmp.dir=$home/staging
+hbase.unsafe.stream.capability.enforce=false
+hbase.wal.provider=filesystem
+hbase.master.hostname=$ADDRESS
+hbase.master.ipc.address=$ADDRESS
+hbase.master.info.port=-1
+hbase.master.wait.on.regionservers.mintostart=2
+hbase.unsafe.regionserver.hostname=$ADDRESS
+hbase.regionserver.ipc.address=$ADDRESS
+hbase.regionserver.port=0
+hbase.regionserver.info.port=-1
+hbase.zookeeper.quorum=$ADDRESS
+hbase.zookeeper.property.clientPortAddress=0.0.0.0
+hbase.zookeeper.property.dataDir=$home/zookeeper
+zookeeper.session.timeout.localHBaseCluster=600000
+hbase.zookeeper.property.tickTime=30000
+# The master otherwise gathers region moves for 150 ms, twice for each table that is made or dropped.
+hbase.assignment.dispatch.wait.msec=10
+hbase.procedure.remote.dispatcher.delay.msec=10
+# Hadoop's own ZSTD codec needs its native library, which Maven does not have.
+hbase.io.compress.zstd.codec=org.apache.hadoop.hbase.io.compress.zstd.ZstdCodec
+SETTINGS
+    # The RegionServers' load path reads the S3A keys from this file only.
+    hadoop_xml >"$home/conf/core-site.xml" <<SETTINGS
+hadoop.tmp.dir=$home/tmp
+fs.s3a.endpoint=$S3_ENDPOINT
+fs.s3a.endpoint.region=$S3_REGION
+fs.s3a.path.style.access=true
+fs.s3a.access.key=$S3_ACCESS_KEY
+fs.s3a.secret.key=$S3_SECRET_KEY
+fs.s3a.aws.credentials.provider=org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider
+# For the tests of a staging area that the RegionServers cannot read.
+fs.s3a.bucket.unreadable.secret.key=wrong
+SETTINGS
+    cat >"$home/conf/log4j.properties" <<'SETTINGS'
+level=ERROR
+log4j.rootLogger=${level},stderr
+log4j.appender.stderr=org.apache.log4j.ConsoleAppender
+log4j.appender.stderr.Target=System.err
+log4j.appender.stderr.layout=org.apache.log4j.PatternLayout
+log4j.appender.stderr.layout.ConversionPattern=%d{ISO8601} %p %c{1}: %m%n
+SETTINGS
+}
+
+hbase_start() {
+    hbase_configure
+    hbase_jvm
+    serve hbase "$JDK/bin/java" "${JVM_FLAGS[@]}" -Dlevel=INFO -cp "$CLASS_PATH" \
+        org.apache.hadoop.hbase.master.HMaster --localRegionServers=2 start
+}
+
+hbase_await() {
+    await_log hbase 'Master has completed initialization'
+}
+
+hbase_export() {
+    export HBASE_MASTER=$ADDRESS:16000 HBASE_ZOOKEEPER=$ADDRESS:2181
+}

@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+# Kubernetes with one real node. It has no DNS and no kube-proxy: pods reach servers and each other by address.
+
+NODE=$STATE/kubernetes
+PAUSE_IMAGE=localhost/pause:stack
+
+kubernetes_install() {
+    install_from conda kubernetes kubernetes-{server,node}=1.34.3 etcd=3.4.16 runc=1.4.1 cni-plugins=1.3.0 openssl
+    install_from debian containerd containerd busybox-static
+}
+
+kubernetes_configure() {
+    local token
+    token=$(tr -d - </proc/sys/kernel/random/uuid)
+    mkdir -p "$NODE"/{cni,pause/bin}
+    "$CACHE/kubernetes/bin/openssl" genrsa -out "$NODE/service-accounts.key" 2048
+    echo "$token,admin,admin,system:masters" >"$NODE/tokens.csv"
+    install -m 600 /dev/stdin "$NODE/kubeconfig" <<SETTINGS
+apiVersion: v1
+kind: Config
+clusters: [{name: stack, cluster: {server: "https://$ADDRESS", certificate-authority: "$NODE/certificates/apiserver.crt"}}]
+users: [{name: admin, user: {token: "$token"}}]
+contexts: [{name: stack, context: {cluster: stack, user: admin}}]
+current-context: stack
+SETTINGS
+    cat >"$NODE/cni/stack.conflist" <<SETTINGS
+{"cniVersion": "1.0.0", "name": "stack", "plugins": [{
+  "type": "bridge", "bridge": "$BRIDGE",
+  "ipam": {
+    "type": "host-local",
+    "ranges": [[{"subnet": "$SUBNET.0/16", "rangeStart": "${SUBNET%.0}.1.0", "gateway": "$ADDRESS"}]],
+    "routes": [{"dst": "$API_ADDRESS/32", "gw": "$ADDRESS"}]
+  }
+}]}
+SETTINGS
+    cat >"$NODE/containerd.toml" <<SETTINGS
+version = 2
+grpc.address = "$NODE/containerd.sock"
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "$PAUSE_IMAGE"
+restrict_oom_score_adj = true
+disable_apparmor = true
+cni = {bin_dir = "$CACHE/kubernetes/lib/cni", conf_dir = "$NODE/cni"}
+SETTINGS
+    # Without cgroups per QoS class, the kubelet needs nothing of the host's cgroup layout, v1 or v2. Each container
+    # still gets its own cgroup with its limits.
+    cat >"$NODE/kubelet.yaml" <<SETTINGS
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix://$NODE/containerd.sock
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+cgroupDriver: cgroupfs
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+clusterDNS: [$ADDRESS]
+resolvConf: ""
+evictionHard: {}
+imageGCHighThresholdPercent: 100
+makeIPTablesUtilChains: false
+SETTINGS
+    cp "$(find "$CACHE/containerd" -path '*/bin/busybox')" "$NODE/pause/bin/busybox"
+    PATH=$TOOLS_PATH:$PATH "$E2E/../image/pack" "$PAUSE_IMAGE" "$NODE/pause.tar" '["/bin/busybox", "sleep", "inf"]' "$NODE/pause"
+}
+
+kubernetes_start() {
+    [[ -e $NODE/pause.tar ]] || kubernetes_configure
+    serve kubernetes PATH="$CACHE/kubernetes/bin:$CACHE/tools/bin:$CACHE/containerd/usr/bin:$PATH" \
+        unshare --mount --pid --fork --kill-child --mount-proc \
+        bash -c "$(<"$E2E/stack.d/node.sh")" node "$NODE" "$ADDRESS" "$API_ADDRESS"
+}
+
+kubectl_succeeds() {
+    in_network env -u HTTPS_PROXY -u https_proxy "$CACHE/tools/bin/kubectl" \
+        --kubeconfig "$NODE/kubeconfig" --cache-dir "$NODE/cache" "$@"
+}
+
+kubernetes_await() {
+    await_log kubernetes 'all started'
+    await kubernetes kubectl_succeeds wait --for=condition=Ready node/stack
+    await kubernetes kubectl_succeeds get serviceaccount default
+}
+
+kubernetes_stop() {
+    is_running kubernetes || return 0
+    end kubernetes KILL
+    # The containers' cgroups outlive them. One that still holds a process, as another cluster's would, cannot be removed.
+    find /sys/fs/cgroup/{,*/}k8s.io -depth -type d -delete 2>/dev/null || true
+}
+
+load_image() {
+    is_running kubernetes || fail "Kubernetes is down; start it with e2e/stack up kubernetes"
+    "$CACHE/containerd/usr/bin/ctr" --address "$NODE/containerd.sock" --namespace k8s.io images import "$1" >/dev/null
+}
+
+kubernetes_export() {
+    export KUBECONFIG=$NODE/kubeconfig KUBECACHEDIR=$NODE/cache
+}
