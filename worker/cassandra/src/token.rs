@@ -16,7 +16,11 @@ pub const MAX_KEY_LENGTH: usize = u16::MAX as usize;
 
 /// The token of a serialised partition key.
 pub fn token(key: &[u8]) -> Token {
-    match murmur3(key)[0] {
+    token_of_hash(murmur3(key))
+}
+
+pub(crate) fn token_of_hash([low, _]: [i64; 2]) -> Token {
+    match low {
         i64::MIN => i64::MAX,
         hash => hash,
     }

@@ -51,6 +51,20 @@ impl Lexer {
         if self.take_symbol(symbol) { Ok(()) } else { Err(self.expected(&format!("`{symbol}`"))) }
     }
 
+    /// Takes all of the keywords in `words`, or none.
+    pub fn take_words(&mut self, words: &str) -> bool {
+        let mut ahead = self.lexemes.iter().rev();
+        let found = words.split(' ').all(|word| matches!(ahead.next(), Some((Lexeme::Word(next), _)) if next == word));
+        if found {
+            self.lexemes.truncate(ahead.len());
+        }
+        found
+    }
+
+    pub fn words(&mut self, words: &str) -> Result<(), SchemaError> {
+        if self.take_words(words) { Ok(()) } else { Err(self.expected(&words.to_uppercase())) }
+    }
+
     pub fn name(&mut self) -> Result<String, SchemaError> {
         let Some(Lexeme::Word(name) | Lexeme::QuotedName(name)) = self.peek().cloned() else {
             return Err(self.expected("a name"));
@@ -87,7 +101,8 @@ fn first_lexeme(text: &str) -> Result<(Option<Lexeme>, &str), &'static str> {
     } else if first == '"' {
         unquote(rest, "\"").map(|(name, rest)| (Some(Lexeme::QuotedName(name)), rest))
     } else if first.is_ascii_alphanumeric() || first == '-' {
-        let in_number = |c: char| !first.is_ascii_alphabetic() && matches!(c, '.' | '-' | '+');
+        let is_uuid = text.get(..36).is_some_and(|start| uuid::Uuid::try_parse(start).is_ok());
+        let in_number = |c: char| (is_uuid || !first.is_ascii_alphabetic()) && matches!(c, '.' | '-' | '+');
         let end = text.find(|c: char| !(c.is_ascii_alphanumeric() || c == '_' || in_number(c))).unwrap_or(text.len());
         Ok((Some(Lexeme::Word(text[..end].to_ascii_lowercase())), &text[end..]))
     } else {

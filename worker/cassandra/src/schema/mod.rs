@@ -1,6 +1,8 @@
 //! A table's definition, from `system_schema` or from `CREATE TABLE` text.
 
+mod ddl;
 mod lexer;
+pub(crate) mod marshal;
 mod options;
 mod types;
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::SchemaError;
 use super::lexer::{Lexeme, Lexer};
 
-pub(super) const MAX_DEPTH: usize = 16;
+pub(super) const MAX_DEPTH: usize = 32;
 /// User types expand in place, so a few lines could otherwise describe a type of astronomical size.
 pub(super) const MAX_PARTS: usize = 100_000;
 const MAX_DIMENSION: usize = 1 << 20;
@@ -180,8 +180,7 @@ impl TypeParser<'_> {
 
     fn any(&mut self, lexer: &mut Lexer, depth: usize) -> Result<CqlType, SchemaError> {
         self.parts += 1;
-        // `frozen<…>` may wrap every level.
-        if depth > 2 * MAX_DEPTH || self.parts > MAX_PARTS {
+        if depth > MAX_DEPTH || self.parts > MAX_PARTS {
             return Err(SchemaError::TypeTooLarge);
         }
         let quoted = match lexer.peek() {

@@ -62,6 +62,8 @@ pub struct SsTable {
     pub rows: u64,
     /// The length of Data.db before compression. Positions in the index and in a stream's sections count these bytes.
     pub data_length: u64,
+    /// When the first cell expires, in seconds since 1970.
+    pub first_expiry: Option<i32>,
 }
 
 impl SsTable {
