@@ -1,0 +1,92 @@
+//! A table's definition, from `system_schema`.
+
+use std::collections::BTreeMap;
+
+use uuid::Uuid;
+
+use super::{Cluster, ClusterError, text};
+use crate::{
+    ring::Node,
+    schema::{Column, ColumnKind, Compression, CqlType, TableOptions, TableSchema, UserTypes},
+    stream::Form,
+};
+
+#[derive(Clone, Debug)]
+pub struct LiveTable {
+    /// A table that is dropped and made again gets another.
+    pub id: Uuid,
+    pub schema: TableSchema,
+    /// The cheapest form of stream that leaves the table's indexes right.
+    pub form: Form,
+}
+
+impl Cluster {
+    /// The table as `node` knows it, or as any node does.
+    pub async fn table(&self, keyspace: &str, name: &str, node: Option<&Node>) -> Result<LiveTable, ClusterError> {
+        let node = node.map(|node| node.host_id);
+        let in_keyspace = format!("WHERE keyspace_name = {}", text(keyspace));
+        let of_table = format!("{in_keyspace} AND table_name = {}", text(name));
+
+        let query = format!(
+            "SELECT id, flags, compression, bloom_filter_fp_chance, default_time_to_live, min_index_interval \
+             FROM system_schema.tables {of_table}"
+        );
+        type Options = (Uuid, Vec<String>, BTreeMap<String, String>, f64, i32, i32);
+        let mut tables: Vec<Options> = self.rows(node, &query).await?;
+        let Some((id, flags, compression, bloom_filter_fp_chance, default_time_to_live, min_index_interval)) =
+            tables.pop()
+        else {
+            return Err(self.why_absent(keyspace, name, node).await?);
+        };
+        if !flags.iter().any(|flag| flag == "compound") || flags.iter().any(|flag| flag == "dense") {
+            return Err(ClusterError::CompactStorage);
+        }
+        let compression = Compression::from_options(&compression)?;
+        let options = TableOptions { compression, bloom_filter_fp_chance, default_time_to_live, min_index_interval };
+
+        let types = format!("SELECT type_name, field_names, field_types FROM system_schema.types {in_keyspace}");
+        let columns =
+            format!("SELECT position, column_name, kind, clustering_order, type FROM system_schema.columns {of_table}");
+        let indexes = format!("SELECT kind FROM system_schema.indexes {of_table}");
+        let (types, mut columns, indexes) = tokio::try_join!(
+            self.rows::<(String, Vec<String>, Vec<String>)>(node, &types),
+            self.rows::<(i32, String, String, String, String)>(node, &columns),
+            self.rows::<(String,)>(node, &indexes),
+        )?;
+
+        let fields = types.into_iter().map(|(name, fields, types)| (name, fields.into_iter().zip(types).collect()));
+        let user_types = UserTypes { keyspace: keyspace.to_owned(), fields: fields.collect() };
+        columns.sort();
+        let columns = columns.into_iter().map(|(_, name, kind, order, cql_type)| {
+            let kind = match kind.as_str() {
+                "partition_key" => ColumnKind::PartitionKey,
+                "clustering" => ColumnKind::Clustering { descending: order == "desc" },
+                "static" => ColumnKind::Static,
+                _ => ColumnKind::Regular,
+            };
+            CqlType::parse(&cql_type, &user_types).map(|cql_type| Column { name, kind, cql_type })
+        });
+        let schema = TableSchema::new(keyspace, name, columns.collect::<Result<_, _>>()?, options)?;
+
+        // SAI and its kin keep files beside each SSTable, and a node makes them only while it writes one itself.
+        let form = if indexes.iter().any(|(kind,)| kind == "CUSTOM") { Form::Partial } else { Form::Entire };
+        Ok(LiveTable { id, schema, form })
+    }
+
+    async fn why_absent(&self, keyspace: &str, name: &str, node: Option<Uuid>) -> Result<ClusterError, ClusterError> {
+        let in_keyspace = format!("WHERE keyspace_name = {}", text(keyspace));
+        let names = async |column: &str, table: &str, condition: &str| {
+            let query = format!("SELECT {column} FROM system_schema.{table} {in_keyspace} {condition}");
+            let rows: Vec<(String,)> = self.rows(node, &query).await?;
+            Ok::<Vec<String>, ClusterError>(rows.into_iter().map(|(name,)| name).collect())
+        };
+        if names("keyspace_name", "keyspaces", "").await?.is_empty() {
+            return Ok(ClusterError::UnknownKeyspace(keyspace.to_owned()));
+        }
+        if let Some(base) = names("base_table_name", "views", &format!("AND view_name = {}", text(name))).await?.pop() {
+            return Ok(ClusterError::View(base));
+        }
+        let known = names("table_name", "tables", "").await?;
+        Ok(ClusterError::UnknownTable { keyspace: keyspace.to_owned(), table: name.to_owned(), known })
+    }
+}

@@ -1,0 +1,316 @@
+//! Sends SSTables to a node's storage port.
+//!
+//! A session is one connection and one table. Its files become visible together, and only the node's COMPLETE says
+//! that they have. A session that fails is sent again whole, which is harmless if the first had got through.
+//!
+//! A node says COMPLETE even if the table was dropped meanwhile, and takes entire SSTables without looking at their
+//! tokens. So the caller checks the table and the ring, before and after.
+
+mod messages;
+
+use std::{convert::Infallible, io, net::SocketAddr, ops::RangeInclusive, time::Duration};
+
+use bytes::Bytes;
+use futures::{TryStreamExt, stream::BoxStream};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+use uuid::Uuid;
+
+use self::messages::{COMPLETE, FAILED, FRAME_LENGTH, KEEP_ALIVE, Payload, Plan, RECEIVED, SYNACK, VERSIONS};
+use crate::sstable::{Component, CompressionInfo, SsTable};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a node may take to answer, or to accept one more write.
+const STALL_TIMEOUT: Duration = Duration::from_secs(180);
+/// The slowest rate, in bytes a second, at which a node is expected to build indexes and views before it commits.
+const SLOWEST_COMMIT: u64 = 256 << 10;
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StreamError {
+    #[error("{0}")]
+    Connect(io::Error),
+    #[error(
+        "the node closed the connection at the handshake, as nodes do that demand TLS between them \
+         (`internode_encryption`); streaming over TLS is not supported"
+    )]
+    HandshakeRefused,
+    #[error("the reply is not that of a Cassandra storage port")]
+    NotCassandra,
+    #[error("the node streams with protocol version {0}, which is not supported")]
+    Version(u8),
+    #[error("timed out waiting for the node to {0}")]
+    TimedOut(&'static str),
+    #[error("the connection broke before the node had committed the files: {0}")]
+    Broken(#[from] io::Error),
+    #[error("the node refused the files; its log has the reason")]
+    Refused,
+    #[error("the node sent a message of type {0} out of turn")]
+    Unexpected(u8),
+    /// From [`Outgoing::read`].
+    #[error(transparent)]
+    Source(io::Error),
+    #[error("{component} is damaged: {cause}")]
+    Damaged { component: &'static str, cause: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// Every component, which the node copies to its disk.
+    Entire,
+    /// Only the rows, from which the node writes an SSTable of its own, at several times the cost.
+    Partial,
+}
+
+/// An SSTable to send.
+pub trait Outgoing: Sync {
+    fn sstable(&self) -> &SsTable;
+
+    /// All `size` bytes of a component.
+    fn read(&self, component: Component, size: u64) -> BoxStream<'_, io::Result<Bytes>>;
+}
+
+impl Form {
+    fn components(self, sstable: &SsTable) -> Vec<(Component, u64)> {
+        let is_sent = |(component, _): &(Component, u64)| match self {
+            Self::Entire => *component != Component::Toc,
+            Self::Partial => *component == Component::Data,
+        };
+        sstable.components.iter().copied().filter(is_sent).collect()
+    }
+
+    /// The size of the components that are sent.
+    pub fn bytes(self, sstable: &SsTable) -> u64 {
+        self.components(sstable).iter().map(|(_, size)| size).sum()
+    }
+}
+
+/// Checks that the node would take a stream, without starting one.
+pub async fn probe(node: SocketAddr) -> Result<(), StreamError> {
+    // Offered only a version that does not exist, a node names its own and hangs up. If we hung up on an agreed
+    // version instead, it would log an error.
+    connect(node, u8::MAX..=u8::MAX).await.map(drop)
+}
+
+/// Runs one session, of at least one file, and returns when the node has committed it.
+pub async fn send(node: SocketAddr, table_id: Uuid, form: Form, files: &[&dyn Outgoing]) -> Result<(), StreamError> {
+    let connection = connect(node, VERSIONS).await?;
+    let plan = Plan::new(connection.local_addr()?, table_id);
+    let (replies, out) = connection.into_split();
+    Session { out, plan, form, patience: STALL_TIMEOUT }.run(replies, files).await
+}
+
+async fn connect(node: SocketAddr, offer: RangeInclusive<u8>) -> Result<TcpStream, StreamError> {
+    let connecting = timeout(CONNECT_TIMEOUT, TcpStream::connect(node)).await;
+    let mut connection = connecting.map_err(|_| StreamError::TimedOut("connect"))?.map_err(StreamError::Connect)?;
+    connection.set_nodelay(true)?;
+    let sender = connection.local_addr()?.ip();
+    handshake(&mut connection, &messages::handshake(sender, &offer)).await?;
+    Ok(connection)
+}
+
+async fn handshake(connection: &mut (impl AsyncRead + AsyncWrite + Unpin), offer: &[u8]) -> Result<(), StreamError> {
+    let mut reply = [0; 12];
+    let exchange = async {
+        connection.write_all(offer).await?;
+        connection.read_exact(&mut reply).await
+    };
+    // A TLS alert is shorter than a reply, so it also ends up here.
+    let exchanged = timeout(CONNECT_TIMEOUT, exchange).await;
+    exchanged.map_err(|_| StreamError::TimedOut("answer the handshake"))?.map_err(|_| StreamError::HandshakeRefused)?;
+    match messages::chosen_version(&reply).ok_or(StreamError::NotCassandra)? {
+        version if VERSIONS.contains(&version) => Ok(()),
+        version => Err(StreamError::Version(version)),
+    }
+}
+
+struct Session<W> {
+    out: W,
+    plan: Plan,
+    form: Form,
+    patience: Duration,
+}
+
+impl<W: AsyncWrite + Unpin> Session<W> {
+    async fn run(mut self, mut replies: impl AsyncRead + Unpin, files: &[&dyn Outgoing]) -> Result<(), StreamError> {
+        let count = files.iter().map(|file| self.form.components(file.sstable()).len()).sum();
+        let bytes = files.iter().map(|file| self.form.bytes(file.sstable())).sum();
+        self.write(&self.plan.opening(count, bytes)).await?;
+        let accepted = timeout(self.patience, expect(&mut replies, SYNACK, 4)).await;
+        accepted.map_err(|_| StreamError::TimedOut("accept the session"))??;
+
+        let commit = async {
+            for _ in files {
+                expect(&mut replies, RECEIVED, 20).await?;
+            }
+            expect(&mut replies, COMPLETE, 0).await
+        };
+        tokio::select! {
+            // A node that fails a session also hangs up, and its word says more than our broken write.
+            biased;
+            outcome = commit => outcome,
+            Err(error) = self.feed(files) => Err(error),
+        }
+    }
+
+    /// Sends the files, then keeps the connection alive for as long as the commit may take.
+    async fn feed(&mut self, files: &[&dyn Outgoing]) -> Result<Infallible, StreamError> {
+        for (sequence, file) in files.iter().enumerate() {
+            self.send_file(sequence, *file).await?;
+        }
+        let data_length: u64 = files.iter().map(|file| file.sstable().data_length).sum();
+        let seconds = self.patience.as_secs() + data_length / SLOWEST_COMMIT;
+        for _ in 0..seconds / KEEP_ALIVE_INTERVAL.as_secs() {
+            sleep(KEEP_ALIVE_INTERVAL).await;
+            self.write(&[KEEP_ALIVE]).await?;
+        }
+        Err(StreamError::TimedOut("commit the files"))
+    }
+
+    async fn send_file(&mut self, sequence: usize, file: &dyn Outgoing) -> Result<(), StreamError> {
+        let sstable = file.sstable();
+        let components = self.form.components(sstable);
+        let info = if self.form == Form::Partial { compression_info(file).await? } else { None };
+        let payload = match (self.form, &info) {
+            (Form::Entire, _) => Payload::Entire(&components),
+            (Form::Partial, Some(info)) => Payload::Chunks { info, stored_length: self.form.bytes(sstable) },
+            (Form::Partial, None) => Payload::Frames,
+        };
+        self.write(&self.plan.stream(sequence, sstable, &payload)).await?;
+
+        for &(component, size) in &components {
+            let wrong_size = || damaged(component, format!("it does not have {size} bytes"));
+            let mut left = size;
+            let mut chunks = file.read(component, size);
+            while let Some(chunk) = chunks.try_next().await.map_err(StreamError::Source)? {
+                // Messages have no length, so one byte too many or too few would shift all that follows.
+                left = left.checked_sub(chunk.len() as u64).ok_or_else(wrong_size)?;
+                if matches!(payload, Payload::Frames) {
+                    for plain in chunk.chunks(FRAME_LENGTH) {
+                        self.write(&messages::frame(plain)?).await?;
+                    }
+                } else {
+                    self.write(&chunk).await?;
+                }
+            }
+            if left > 0 {
+                return Err(wrong_size());
+            }
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), StreamError> {
+        Ok(timeout(self.patience, self.out.write_all(bytes))
+            .await
+            .map_err(|_| StreamError::TimedOut("take data"))??)
+    }
+}
+
+/// The file's chunk offsets, if it is compressed.
+pub async fn compression_info(file: &dyn Outgoing) -> Result<Option<CompressionInfo>, StreamError> {
+    let mut components = file.sstable().components.iter();
+    let Some(&(component, size)) = components.find(|(component, _)| *component == Component::CompressionInfo) else {
+        return Ok(None);
+    };
+    let chunks: Vec<Bytes> = file.read(component, size).try_collect().await.map_err(StreamError::Source)?;
+    CompressionInfo::read(chunks.concat().as_slice()).map(Some).map_err(|error| damaged(component, error.to_string()))
+}
+
+fn damaged(component: Component, cause: String) -> StreamError {
+    StreamError::Damaged { component: component.name(), cause }
+}
+
+/// Reads the next message, which must be of this type, and skips its body.
+async fn expect(replies: &mut (impl AsyncRead + Unpin), wanted: u8, body_length: usize) -> Result<(), StreamError> {
+    loop {
+        match replies.read_u8().await? {
+            KEEP_ALIVE => {}
+            FAILED => return Err(StreamError::Refused),
+            found if found == wanted => return Ok(replies.read_exact(&mut vec![0; body_length]).await.map(drop)?),
+            found => return Err(StreamError::Unexpected(found)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{StreamExt, stream};
+    use tokio::io::{duplex, join, sink};
+
+    use super::*;
+
+    /// Says that Data.db has four bytes, and gives these.
+    struct File(SsTable, &'static [u8]);
+
+    impl Outgoing for File {
+        fn sstable(&self) -> &SsTable {
+            &self.0
+        }
+
+        fn read(&self, _: Component, _: u64) -> BoxStream<'_, io::Result<Bytes>> {
+            stream::iter([Ok(Bytes::from_static(self.1))]).boxed()
+        }
+    }
+
+    /// Runs a session against a node that sends `replies`, and then hangs up or falls silent.
+    async fn session(data: &'static [u8], replies: &[&[u8]], hangs_up: bool) -> Result<(), String> {
+        let sstable = SsTable {
+            components: vec![(Component::Data, 4)],
+            header: Vec::new(),
+            first_key: vec![1],
+            last_key: vec![1],
+            partitions: 1,
+            rows: 1,
+            data_length: 4,
+            first_expiry: None,
+        };
+        let (ours, mut theirs) = duplex(1024);
+        theirs.write_all(&replies.concat()).await.unwrap();
+        if hangs_up {
+            theirs.shutdown().await.unwrap();
+        }
+        let plan = Plan::new(([127, 0, 0, 1], 1).into(), Uuid::nil());
+        let session = Session { out: sink(), plan, form: Form::Entire, patience: Duration::from_millis(10) };
+        session.run(ours, &[&File(sstable, data)]).await.map_err(|error| error.to_string())
+    }
+
+    const ACCEPT: &[u8] = &[SYNACK, 0, 0, 0, 0];
+    const RECEIPT: &[u8] = &[RECEIVED; 21];
+
+    #[tokio::test]
+    async fn only_a_receipt_for_each_file_and_then_complete_is_a_success() {
+        assert_eq!(session(b"data", &[&[KEEP_ALIVE], ACCEPT, RECEIPT, &[COMPLETE]], true).await, Ok(()));
+        let failures: [(&[&[u8]], bool, &str); 5] = [
+            (&[], false, "waiting for the node to accept the session"),
+            (&[ACCEPT, RECEIPT], false, "waiting for the node to commit"),
+            (&[ACCEPT, RECEIPT], true, "broke before the node had committed"),
+            (&[ACCEPT, RECEIPT, &[FAILED]], true, "refused the files"),
+            (&[ACCEPT, &[COMPLETE]], true, "type 5 out of turn"),
+        ];
+        for (replies, hangs_up, cause) in failures {
+            let error = session(b"data", replies, hangs_up).await.unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_component_of_the_wrong_size_ends_the_session() {
+        for data in [b"dat".as_slice(), b"data!"] {
+            let error = session(data, &[ACCEPT], false).await.unwrap_err();
+            assert_eq!(error, "Data.db is damaged: it does not have 4 bytes");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_handshake_that_fails_says_why() {
+        let shake = async |reply: &[u8]| handshake(&mut join(reply, sink()), b"offer").await;
+        assert!(shake(&messages::handshake_reply(13)).await.is_ok());
+        assert!(matches!(shake(&messages::handshake_reply(14)).await, Err(StreamError::Version(14))));
+        assert!(matches!(shake(b"HTTP/1.1 400 Bad Request").await, Err(StreamError::NotCassandra)));
+        assert!(matches!(shake(&[0x15, 3, 3, 0, 2, 2, 0x50]).await, Err(StreamError::HandshakeRefused)));
+    }
+}
