@@ -85,6 +85,7 @@ impl Survey {
                 definition: store.describe(table, scratch.as_ref()).await.at(place)?,
                 write_time: table.write_time.unwrap_or(execution.write_time),
                 started: execution.started,
+                time_zone: request.time_zone()?.name().into(),
             });
         }
         let sources = Sources::pin(request, execution.started, wait).await?;

@@ -2,6 +2,8 @@
 //!
 //! Each store's module also has `open`, which makes its `Store` without connecting, and `inspect`.
 
+pub mod cassandra;
+
 use std::sync::Arc;
 
 use arrow::{array::ArrayRef, datatypes::Schema, record_batch::RecordBatch};
@@ -93,6 +95,8 @@ pub struct PlannedTable {
     pub write_time: DateTime<Utc>,
     /// When the execution began: the "now" of expiry, the same on every retry.
     pub started: DateTime<Utc>,
+    /// The name of the run's time zone, in which text without an offset is read.
+    pub time_zone: String,
 }
 
 /// A value that can't be stored. Its record is a bad record.

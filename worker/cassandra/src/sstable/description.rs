@@ -25,6 +25,18 @@ pub enum Component {
 }
 
 impl Component {
+    pub const ALL: [Self; 9] = [
+        Self::Data,
+        Self::Index,
+        Self::Statistics,
+        Self::CompressionInfo,
+        Self::Filter,
+        Self::Summary,
+        Self::Digest,
+        Self::Crc,
+        Self::Toc,
+    ];
+
     /// The end of the file's name, which also names the component in a stream.
     pub fn name(self) -> &'static str {
         match self {

@@ -2,6 +2,8 @@
 
 mod bytes;
 mod checked;
+mod timeuuid;
+mod to_json;
 
 use std::sync::Arc;
 
@@ -21,5 +23,11 @@ pub fn all(slot: DateTime<Utc>, time_zone: Tz) -> Vec<ScalarUDF> {
     let slot = ScalarValue::TimestampMicrosecond(Some(slot.timestamp_micros()), Some(time_zone.name().into()));
     let slot_type = slot.data_type();
     let slot = Arc::new(move |_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(slot.clone())));
-    vec![create_udf(SLOT, vec![], slot_type, Volatility::Immutable, slot), bytes::to_bytes(), bytes::crc32()]
+    vec![
+        create_udf(SLOT, vec![], slot_type, Volatility::Immutable, slot),
+        bytes::to_bytes(),
+        bytes::crc32(),
+        timeuuid::function(),
+        to_json::function(),
+    ]
 }

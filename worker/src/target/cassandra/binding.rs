@@ -1,0 +1,96 @@
+//! Matches a SELECT's columns with a table's.
+
+use arrow::datatypes::{DataType, Schema};
+use bulkload_cassandra::schema::{Column, ColumnKind, TableSchema};
+use itertools::Itertools;
+
+use super::convert::{self, find_name};
+use crate::error::{At, Error, Result};
+
+pub const TIMESTAMP: &str = "_timestamp";
+pub const TTL: &str = "_ttl";
+pub const DELETE: &str = "_delete";
+
+/// Where in the SELECT each column is.
+#[derive(Debug, Default)]
+pub struct Binding {
+    columns: Vec<(Column, usize)>,
+    pub timestamp: Option<usize>,
+    pub ttl: Option<usize>,
+    pub delete: Option<usize>,
+}
+
+impl Binding {
+    pub fn new(table: &TableSchema, select: &Schema) -> Result<Self> {
+        let mut binding = Self::default();
+        for (position, field) in select.fields().iter().enumerate() {
+            binding
+                .bind(table, field.name(), field.data_type(), position)
+                .at(format_args!("column {}", field.name()))?;
+        }
+        let is_bound = |column: &Column| binding.position(column).is_some();
+        // Statics and the delete of a partition need only the partition key.
+        let is_for_partitions = !table.clustering.iter().chain(&table.regulars).any(is_bound)
+            && (binding.delete.is_some() || table.statics.iter().any(is_bound));
+        let is_needed = |column: &&Column| column.kind == ColumnKind::PartitionKey || !is_for_partitions;
+        let mut key = table.partition_key.iter().chain(&table.clustering).filter(is_needed);
+        match key.find(|column| !is_bound(column)) {
+            Some(column) => Err(Error::spec(format!("the rows lack the key column {}", column.name))),
+            None => Ok(binding),
+        }
+    }
+
+    fn bind(&mut self, table: &TableSchema, name: &str, data_type: &DataType, position: usize) -> Result<()> {
+        let columns = table.columns().collect_vec();
+        if let Some(index) = find_name(name, columns.iter().map(|column| column.name.as_str())) {
+            let column = columns[index];
+            if self.position(column).is_some() {
+                return Err(Error::spec(format!("an earlier column fills {} already", column.name)));
+            }
+            convert::check(data_type, &column.cql_type).map_err(Error::spec)?;
+            self.columns.push((column.clone(), position));
+            return Ok(());
+        }
+        let (slot, fits, expected) = match name {
+            TIMESTAMP => (&mut self.timestamp, matches!(data_type, DataType::Timestamp(..)), "a SQL timestamp"),
+            TTL => (&mut self.ttl, data_type.is_numeric() || data_type.is_string(), "a number of seconds"),
+            DELETE => (&mut self.delete, *data_type == DataType::Boolean || data_type.is_string(), "a boolean"),
+            _ => {
+                let names = columns.iter().map(|column| &column.name).join(", ");
+                return Err(Error::spec(format!("the table has no such column; it has {names}")));
+            }
+        };
+        *slot = Some(position);
+        if fits || data_type.is_null() {
+            Ok(())
+        } else {
+            Err(Error::spec(format!("it is {data_type}, but must be {expected}")))
+        }
+    }
+
+    pub fn position(&self, column: &Column) -> Option<usize> {
+        self.columns.iter().find(|(bound, _)| bound.name == column.name).map(|(_, position)| *position)
+    }
+
+    /// Each column's name and how it is stored, in the SELECT's order.
+    pub fn encodings(&self) -> Vec<(String, String)> {
+        let columns = self.columns.iter().map(|(column, position)| {
+            let role = match column.kind {
+                ColumnKind::PartitionKey => ", partition key",
+                ColumnKind::Clustering { descending: false } => ", clustering key",
+                ColumnKind::Clustering { descending: true } => ", clustering key, descending",
+                ColumnKind::Static => ", static",
+                ColumnKind::Regular => "",
+            };
+            (*position, column.name.clone(), format!("{}{role}", column.cql_type))
+        });
+        let optional = [
+            (self.timestamp, TIMESTAMP, "the write time"),
+            (self.ttl, TTL, "seconds to live"),
+            (self.delete, DELETE, "deletes the row or the partition"),
+        ];
+        let optional =
+            optional.into_iter().filter_map(|(position, name, role)| Some((position?, name.into(), role.into())));
+        columns.chain(optional).sorted().map(|(_, name, encoding)| (name, encoding)).collect()
+    }
+}

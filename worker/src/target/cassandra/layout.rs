@@ -1,0 +1,278 @@
+//! Arrow rows as INSERTs and DELETEs, and their sorted records as SSTables in staging.
+
+use std::io;
+
+use arrow::{
+    array::{ArrayRef, RecordBatch},
+    datatypes::Schema,
+};
+pub use bulkload_cassandra::mutation::route;
+use bulkload_cassandra::{
+    expected::ExpectedPartition,
+    mutation::{self, Encoder, MAX_TTL, Merger, MergerOptions, ROUTE_LENGTH, Statement, Values},
+    schema::{CqlType, TableSchema},
+    sstable::{Component, Epoch, Files, Finished, Header, SsTable, WriteError},
+};
+use bulkload_crds::{Nulls, OnDuplicate};
+use chrono::{DateTime, Utc};
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    binding::{Binding, DELETE, TIMESTAMP, TTL},
+    convert::{Converter, Datum, Misfit, Reader, in_units},
+};
+use crate::{
+    error::{At, Error, Reason, Result},
+    shuffle::{RecordBuffer, Records},
+    storage::Writer,
+    target::{BadValue, Layout, Output, PlannedTable, StoreFile, Written},
+};
+
+/// A key range's later SSTables take its number plus multiples of this.
+const GENERATION_STEP: u64 = 1_000_000;
+const PAST_2038: &str = "SSTables of version nb cannot hold an expiry past 2038-01-19";
+
+/// What [`StoreFile::details`] holds for an SSTable. The file's path is that of its Data.db.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileDetails {
+    pub generation: u64,
+    pub sstable: SsTable,
+    pub samples: Vec<ExpectedPartition>,
+}
+
+pub struct CassandraLayout {
+    table: TableSchema,
+    binding: Binding,
+    header: Header,
+    write_time: i64,
+    time_zone: Tz,
+    nulls: Nulls,
+    on_duplicate: OnDuplicate,
+}
+
+impl CassandraLayout {
+    pub fn new(table: TableSchema, planned: &PlannedTable, select: &Schema) -> Result<Self> {
+        let binding = Binding::new(&table, select)?;
+        let write_time = planned.write_time.timestamp_micros();
+        let epoch = Epoch {
+            // A deletion may be a microsecond early.
+            write_time: if binding.timestamp.is_some() { 0 } else { write_time - 1 },
+            second: planned.started.timestamp().try_into().map_err(|_| Error::spec(PAST_2038))?,
+            ttl: 0,
+        };
+        let header = Header::new(&table, |column| binding.position(column).is_some(), epoch);
+        let layout = Self {
+            table,
+            binding,
+            header,
+            write_time,
+            time_zone: planned.time_zone.parse().map_err(Error::spec)?,
+            nulls: planned.spec.nulls,
+            on_duplicate: planned.spec.on_duplicate,
+        };
+        if layout.binding.ttl.is_none() {
+            let default = layout.table.options.default_time_to_live;
+            layout.checked_ttl(default).map_err(Error::spec).at("the table's default_time_to_live")?;
+        }
+        Ok(layout)
+    }
+
+    fn encoder(&self) -> Encoder<'_> {
+        Encoder::new(&self.header, self.nulls == Nulls::Delete, self.binding.delete.is_some())
+    }
+
+    /// `arrays` holds an array, or none for NULL, for the first so many of the header's columns.
+    fn cursor<'a>(&self, arrays: impl Iterator<Item = Option<&'a ArrayRef>>) -> Result<Cursor<'_>, BadValue> {
+        let readers = self
+            .header
+            .columns()
+            .zip(arrays)
+            .map(|(column, array)| Ok((&column.cql_type, reader(&column.name, array)?)));
+        Ok(Cursor {
+            columns: readers.collect::<Result<_, BadValue>>()?,
+            converter: Converter::new(self.time_zone),
+            row: 0,
+        })
+    }
+
+    #[inline]
+    fn write_time(&self, datum: Datum<'_>) -> Result<i64, String> {
+        let Datum::Timestamp(nanoseconds) = datum else { return Ok(self.write_time) };
+        // Cassandra reserves the least, and a deletion needs the next.
+        let usable = |time| if time > i64::MIN + 1 { Ok(time) } else { Err(Misfit::OutOfRange) };
+        in_units(nanoseconds, 1000)
+            .and_then(usable)
+            .map_err(|misfit| format!("{datum} {misfit} a write time in microseconds"))
+    }
+
+    #[inline]
+    fn checked_ttl(&self, ttl: i32) -> Result<i32, String> {
+        match ttl {
+            ..0 => Err(format!("a TTL of {ttl} seconds has expired already")),
+            _ if ttl > MAX_TTL => Err(format!("a TTL of {ttl} seconds is past Cassandra's limit of {MAX_TTL}")),
+            _ if ttl >= i32::MAX - self.header.epoch.second => {
+                Err(format!("a TTL of {ttl} seconds is too long: {PAST_2038}"))
+            }
+            _ => Ok(ttl),
+        }
+    }
+}
+
+fn bad(column: &str, cause: impl ToString) -> BadValue {
+    BadValue { column: column.into(), cause: cause.to_string() }
+}
+
+impl From<mutation::BadValue> for BadValue {
+    fn from(mutation::BadValue { column, cause }: mutation::BadValue) -> Self {
+        Self { column, cause }
+    }
+}
+
+fn reader(name: &str, array: Option<&ArrayRef>) -> Result<Reader, BadValue> {
+    array.map_or(Ok(Reader::NULL), |array| Reader::new(array).map_err(|error| bad(name, error)))
+}
+
+/// One row of a batch.
+struct Cursor<'a> {
+    columns: Vec<(&'a CqlType, Reader)>,
+    converter: Converter,
+    row: usize,
+}
+
+impl Values for Cursor<'_> {
+    #[inline(always)]
+    fn put(&mut self, index: usize, out: &mut Vec<u8>) -> Result<bool, String> {
+        let (cql_type, reader) = &self.columns[index];
+        self.converter.put(cql_type, reader.get(self.row), out)
+    }
+}
+
+impl Cursor<'_> {
+    /// An optional column's value, serialised as `cql_type`, which is `N` bytes long.
+    #[inline]
+    fn optional<const N: usize>(
+        &mut self,
+        reader: &Reader,
+        cql_type: &CqlType,
+        scratch: &mut Vec<u8>,
+    ) -> Result<Option<[u8; N]>, String> {
+        scratch.clear();
+        self.converter.put(cql_type, reader.get(self.row), scratch)?;
+        Ok(scratch.first_chunk().copied())
+    }
+}
+
+impl Layout for CassandraLayout {
+    fn encodings(&self) -> Vec<(String, String)> {
+        self.binding.encodings()
+    }
+
+    fn route_columns(&self) -> Vec<usize> {
+        self.table.partition_key.iter().filter_map(|column| self.binding.position(column)).collect()
+    }
+
+    fn routes(&self, columns: &[ArrayRef], emit: &mut dyn FnMut(&[u8])) -> Result<(), BadValue> {
+        let (mut encoder, mut cursor) = (self.encoder(), self.cursor(columns.iter().map(Some))?);
+        for row in 0..columns[0].len() {
+            cursor.row = row;
+            emit(&route(encoder.token(&mut cursor)?));
+        }
+        Ok(())
+    }
+
+    fn route_of<'key>(&self, key: &'key [u8]) -> &'key [u8] {
+        key.get(..ROUTE_LENGTH).unwrap_or(key)
+    }
+
+    fn encode(&self, rows: &RecordBatch, ordinals: &[u64], records: &mut RecordBuffer) -> Result<(), BadValue> {
+        let array = |position: Option<usize>| position.map(|position| rows.column(position));
+        let mut cursor = self.cursor(self.header.columns().map(|column| array(self.binding.position(column))))?;
+        let write_times = reader(TIMESTAMP, array(self.binding.timestamp))?;
+        let ttls = reader(TTL, array(self.binding.ttl))?;
+        let deletes = reader(DELETE, array(self.binding.delete))?;
+        let (mut encoder, mut scratch) = (self.encoder(), Vec::new());
+        for (row, &ordinal) in ordinals.iter().enumerate() {
+            cursor.row = row;
+            let write_time = self.write_time(write_times.get(row)).map_err(|cause| bad(TIMESTAMP, cause))?;
+            let delete =
+                cursor.optional(&deletes, &CqlType::Boolean, &mut scratch).map_err(|cause| bad(DELETE, cause))?;
+            let mut statement = Statement { write_time, ttl: 0, delete: delete == Some([1]) };
+            if !statement.delete {
+                let default = self.table.options.default_time_to_live;
+                let ttl = cursor.optional(&ttls, &CqlType::Int, &mut scratch);
+                let ttl = ttl.and_then(|ttl| self.checked_ttl(ttl.map_or(default, i32::from_be_bytes)));
+                statement.ttl = ttl.map_err(|cause| bad(TTL, cause))?;
+            }
+            encoder.encode(statement, &mut cursor, |key, value| records.push(key, ordinal, value))?;
+        }
+        Ok(())
+    }
+
+    fn folder(&self) -> String {
+        format!("{}/{}", self.table.keyspace, self.table.name)
+    }
+
+    fn write(&self, records: &mut dyn Records, output: &Output<'_>) -> Result<Written> {
+        let refuse_duplicates = self.on_duplicate == OnDuplicate::Fail;
+        let options = MergerOptions { refuse_duplicates, samples: output.samples, seed: output.number.into() };
+        let mut merger = Merger::new(&self.header, &self.table.options, output, options);
+        while let Some(record) = records.next()? {
+            merger.push(record.key, record.ordinal, record.value)?;
+        }
+        let merged = merger.finish()?;
+
+        let mut files = Vec::new();
+        for (index, Finished { sstable, samples }) in merged.sstables.into_iter().enumerate() {
+            check_not_expired(&sstable, Utc::now())?;
+            let (bytes, details) =
+                (sstable.bytes(), FileDetails { generation: generation(output, index), sstable, samples });
+            let details = serde_json::to_value(details).map_err(Error::internal)?;
+            files.push(StoreFile { path: path(output, index, Component::Data), bytes, details });
+        }
+        Ok(Written { files, rows: merged.rows, merged: merged.merged })
+    }
+}
+
+/// TTLs run from the start of the execution, so that every retry writes the same cells.
+pub fn check_not_expired(sstable: &SsTable, now: DateTime<Utc>) -> Result<()> {
+    match sstable.first_expiry.and_then(|second| DateTime::from_timestamp(second.into(), 0)) {
+        Some(expiry) if expiry <= now => Err(Error::new(
+            Reason::BadInput,
+            format!(
+                "cells would arrive already expired: their TTL runs from the start of the run, and ended at {expiry}"
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn generation(output: &Output<'_>, sstable: usize) -> u64 {
+    u64::from(output.number) + sstable as u64 * GENERATION_STEP
+}
+
+fn path(output: &Output<'_>, sstable: usize, component: Component) -> String {
+    format!("{}/{}", output.folder, component.file_name(generation(output, sstable)))
+}
+
+impl Files for Output<'_> {
+    type File = Writer;
+
+    fn create(&self, sstable: usize, component: Component) -> io::Result<Writer> {
+        Ok(self.root.child(path(self, sstable, component)).writer()?)
+    }
+
+    fn close(&self, file: Writer) -> io::Result<()> {
+        Ok(file.finish().map(drop)?)
+    }
+}
+
+impl From<WriteError> for Error {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::Duplicate(_) => Self::new(Reason::BadInput, format!("{error}, and onDuplicate is `fail`")),
+            WriteError::OutOfOrder(_) => Self::internal(error),
+            WriteError::Io(error) => Self::from_io(error, Reason::CorruptStaging),
+        }
+    }
+}

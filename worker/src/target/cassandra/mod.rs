@@ -1,0 +1,6 @@
+//! Cassandra as a target.
+
+mod binding;
+mod convert;
+pub mod inspect;
+pub mod layout;
