@@ -9,14 +9,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::jvm::{Jvm, java, stack_variable};
+use crate::{jvm::Jvm, stack};
 
 /// The superuser's name, and also its password.
 pub const SUPERUSER: &str = "cassandra";
 
-static JUDGE: LazyLock<Jvm> = LazyLock::new(|| {
-    Jvm::start(java("CASSANDRA").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/java/cassandra/Judge.java")))
-});
+static JUDGE: LazyLock<Jvm> = LazyLock::new(|| Jvm::start(&mut stack::java("cassandra", "Judge")));
 
 /// Each column's value by its name. `None` is null.
 pub type Row = BTreeMap<String, Option<String>>;
@@ -48,7 +46,7 @@ impl Cassandra {
     }
 
     fn from_stack(contacts: &str, jmx: &str) -> Self {
-        let list = |name| stack_variable(name).split(',').map(str::to_owned).collect();
+        let list = |name| stack::variable(name).split(',').map(str::to_owned).collect();
         Self { contacts: list(contacts), jmx: list(jmx) }
     }
 
@@ -86,8 +84,8 @@ impl Cassandra {
 
     /// Streams a folder that ends in `keyspace/table` with the stock tool.
     pub fn sstableloader(&self, folder: &Path) {
-        let mut loader = java("CASSANDRA");
-        loader.args(["org.apache.cassandra.tools.BulkLoader", "--no-progress", "-u", SUPERUSER, "-pw", SUPERUSER]);
+        let mut loader = stack::java("cassandra", "org.apache.cassandra.tools.BulkLoader");
+        loader.args(["--no-progress", "-u", SUPERUSER, "-pw", SUPERUSER]);
         let output = loader.args(["-d", &self.contacts[0]]).arg(folder).output().expect("java starts");
         let printed = [output.stdout, output.stderr].concat();
         assert!(output.status.success(), "sstableloader failed: {}", String::from_utf8_lossy(&printed));

@@ -8,19 +8,18 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::jvm::{Jvm, java, stack_variable};
+use crate::{jvm::Jvm, stack};
 
-static JUDGE: LazyLock<Jvm> =
-    LazyLock::new(|| Jvm::start(java("HBASE").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/java/hbase/Judge.java"))));
+static JUDGE: LazyLock<Jvm> = LazyLock::new(|| Jvm::start(&mut stack::java("hbase", "Judge")));
 
 /// The master's `host:port`.
 pub fn master() -> String {
-    stack_variable("HBASE_MASTER")
+    stack::variable("HBASE_MASTER")
 }
 
 /// ZooKeeper's `host:port`.
 pub fn zookeeper() -> String {
-    stack_variable("HBASE_ZOOKEEPER")
+    stack::variable("HBASE_ZOOKEEPER")
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

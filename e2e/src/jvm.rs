@@ -1,7 +1,6 @@
 //! A judge: one long-lived JVM that answers a line of JSON with a line of `{"ok": value}` or `{"error": text}`.
 
 use std::{
-    env,
     io::{BufRead, BufReader, Write},
     process::{Child, ChildStdout, Command, Stdio},
     sync::{Mutex, PoisonError},
@@ -10,20 +9,6 @@ use std::{
 use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-
-/// The value of a variable that `e2e/stack exec` sets.
-pub(crate) fn stack_variable(name: &str) -> String {
-    env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run the tests through `e2e/stack exec`"))
-}
-
-/// `java` with the options and the classpath of `STORE_JAVA_OPTS` and `STORE_CLASSPATH`, tuned to start quickly.
-pub(crate) fn java(store: &str) -> Command {
-    let mut java = Command::new("java");
-    java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]);
-    java.args(stack_variable(&format!("{store}_JAVA_OPTS")).split_whitespace());
-    java.args(["-cp", &stack_variable(&format!("{store}_CLASSPATH"))]);
-    java
-}
 
 /// Ends when this process does, because its input closes.
 pub(crate) struct Jvm(Mutex<(Child, BufReader<ChildStdout>)>);

@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # Pinned packages, unpacked into folders of the cache. Nothing is installed on the host itself.
 
-# shellcheck disable=SC2034 # The other files use it.
-TOOLS_PATH=$CACHE/tools/bin:$CACHE/python/bin
+tools_export() {
+    export STACK_TOOLS=$CACHE/tools PATH=$CACHE/tools/bin:$CACHE/python/bin:$PATH
+}
 
 install_tools() {
     install_from conda tools ca-certificates jq=1.8.2 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 lua=5.1.5 \

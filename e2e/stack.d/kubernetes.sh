@@ -62,7 +62,7 @@ imageGCHighThresholdPercent: 100
 makeIPTablesUtilChains: false
 SETTINGS
     cp "$(find "$CACHE/containerd" -path '*/bin/busybox')" "$NODE/pause/bin/busybox"
-    PATH=$TOOLS_PATH:$PATH "$E2E/../image/pack" "$PAUSE_IMAGE" "$NODE/pause.tar" '["/bin/busybox", "sleep", "inf"]' "$NODE/pause"
+    "$E2E/stack" tool "$E2E/../image/pack" "$PAUSE_IMAGE" "$NODE/pause.tar" '["/bin/busybox", "sleep", "inf"]' "$NODE/pause"
 }
 
 kubernetes_start() {
@@ -91,8 +91,13 @@ kubernetes_stop() {
 }
 
 load_image() {
+    local from=${2:-$E2E/../target/debug} ctr=("$CACHE/containerd/usr/bin/ctr" --address "$NODE/containerd.sock" -n k8s.io)
     is_running kubernetes || fail "Kubernetes is down; start it with e2e/stack up kubernetes"
-    "$CACHE/containerd/usr/bin/ctr" --address "$NODE/containerd.sock" --namespace k8s.io images import "$1" >/dev/null
+    if [[ -d $from ]]; then
+        LAYERS=plain "$E2E/stack" tool "$E2E/../image/build" "$from" "$1" -
+    else
+        cat "$from"
+    fi | "${ctr[@]}" images import --index-name "$1" - >/dev/null
 }
 
 kubernetes_export() {

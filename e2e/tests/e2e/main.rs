@@ -1,0 +1,3 @@
+//! End-to-end tests, a module for each topic. They run inside `e2e/stack exec`; see docs/development.md.
+
+mod harness;
