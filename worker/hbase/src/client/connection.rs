@@ -1,0 +1,204 @@
+//! One TCP connection, which carries one call at a time.
+//!
+//! ```text
+//! once:   "HBas" | version 0 (1) | authentication 0x50, simple (1) | length (4) | ConnectionHeader
+//! call:   length (4) | varint-delimited RequestHeader | varint-delimited request
+//! reply:  length (4) | varint-delimited ResponseHeader | varint-delimited response | { length (4) | cell }*
+//! ```
+
+use std::{io, time::Duration};
+
+use bytes::{Buf, Bytes};
+use prost::Message;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
+
+use super::{Error, Result};
+use crate::{Cell, Malformed, input::Input, proto};
+
+const PREAMBLE: &[u8] = b"HBas\x00\x50";
+const CELL_CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
+const USER: &str = "bulkload";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Servers cut their replies at 100 MiB unless told otherwise.
+const MAX_REPLY_BYTES: u32 = 256 << 20;
+const BAD_MESSAGE: Malformed = Malformed("its reply is not a valid message");
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Method {
+    pub service: &'static str,
+    pub name: &'static str,
+    pub timeout: Duration,
+}
+
+impl Method {
+    pub const fn new(service: &'static str, name: &'static str, seconds: u64) -> Self {
+        Self { service, name, timeout: Duration::from_secs(seconds) }
+    }
+}
+
+pub(super) struct Connection {
+    server: String,
+    stream: TcpStream,
+    /// Goes out with the first call.
+    greeting: Vec<u8>,
+    call_id: u32,
+}
+
+impl Connection {
+    pub async fn open(server: &str, service: &str) -> Result<Self> {
+        let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(server)).await.map_err(io::Error::from).flatten();
+        let stream = connected
+            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
+            .map_err(|cause| Error::Connect { server: server.to_owned(), cause })?;
+        let header = proto::ConnectionHeader {
+            user: proto::User { name: USER.into() },
+            service: service.into(),
+            cell_codec: CELL_CODEC.into(),
+            // Servers choose their exceptions and the form of their replies by this.
+            version: proto::Version { version: "2.6.0".into(), major: 2, minor: 6, ..Default::default() },
+        };
+        let greeting = [PREAMBLE, &framed(header.encode_to_vec())].concat();
+        Ok(Self { server: server.to_owned(), stream, greeting, call_id: 0 })
+    }
+
+    /// Servers close idle connections. Finding that out before a call spares it an unknown outcome.
+    pub fn is_open(&self) -> bool {
+        self.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+
+    /// After an error, drop the connection.
+    pub async fn call<R: Message + Default>(&mut self, method: Method, request: &impl Message) -> Result<(R, Cells)> {
+        self.call_id += 1;
+        let header = proto::RequestHeader {
+            call_id: self.call_id,
+            method: method.name.into(),
+            has_request: true,
+            timeout_millis: method.timeout.as_millis() as u32,
+        };
+        let call = framed([header.encode_length_delimited_to_vec(), request.encode_length_delimited_to_vec()].concat());
+        let bytes = [std::mem::take(&mut self.greeting), call].concat();
+        let mut reply = match timeout(method.timeout, self.exchange(&bytes)).await {
+            Ok(Ok(reply)) => reply.map_err(Error::protocol(&self.server))?,
+            Ok(Err(cause)) => return Err(Error::Disconnected { server: self.server.clone(), cause }),
+            Err(_) => {
+                return Err(Error::Timeout { server: self.server.clone(), method: method.name, after: method.timeout });
+            }
+        };
+
+        let malformed = Error::protocol(&self.server);
+        let header = proto::ResponseHeader::decode_length_delimited(&mut reply).map_err(|_| malformed(BAD_MESSAGE))?;
+        // An exception about the whole connection has no call's id.
+        if let Some(exception) = header.exception {
+            return Err(Error::remote(&self.server, &exception.class, &exception.stack_trace));
+        }
+        if header.call_id != self.call_id {
+            return Err(malformed(Malformed("it answered another call")));
+        }
+        let response = R::decode_length_delimited(&mut reply).map_err(|_| malformed(BAD_MESSAGE))?;
+        Ok((response, Cells::new(reply).map_err(malformed)?))
+    }
+
+    async fn exchange(&mut self, request: &[u8]) -> io::Result<Result<Bytes, Malformed>> {
+        self.stream.write_all(request).await?;
+        let length = self.stream.read_u32().await?;
+        if length > MAX_REPLY_BYTES {
+            return Ok(Err(Malformed("its reply claims to be larger than the limit of 256 MiB")));
+        }
+        // Memory follows what arrives, not what was promised.
+        let mut reply = Vec::with_capacity(length.min(4 << 20) as usize);
+        if (&mut self.stream).take(length.into()).read_to_end(&mut reply).await? < length as usize {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(Ok(reply.into()))
+    }
+}
+
+fn framed(body: Vec<u8>) -> Vec<u8> {
+    [&(body.len() as u32).to_be_bytes(), body.as_slice()].concat()
+}
+
+/// The cells of a reply, or some of them, in the server's order.
+#[derive(Clone, Debug, Default)]
+pub struct Cells(Bytes);
+
+impl Cells {
+    fn new(block: Bytes) -> Result<Self, Malformed> {
+        let mut rest = Input(&block);
+        while !rest.0.is_empty() {
+            read_cell(&mut rest)?;
+        }
+        Ok(Self(block))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Cell<'_>> {
+        let mut rest = Input(&self.0);
+        std::iter::from_fn(move || read_cell(&mut rest).ok())
+    }
+
+    pub fn first(&self) -> Option<Cell<'_>> {
+        self.iter().next()
+    }
+
+    /// Takes the first `count` cells away.
+    pub fn split_front(&mut self, count: usize) -> Option<Self> {
+        let mut rest = self.0.as_ref();
+        for _ in 0..count {
+            let length = rest.try_get_u32().ok()?;
+            rest.advance(length as usize);
+        }
+        let length = self.0.len() - rest.len();
+        Some(Self(self.0.split_to(length)))
+    }
+}
+
+fn read_cell<'a>(input: &mut Input<'a>) -> Result<Cell<'a>, Malformed> {
+    let length = input.int()?;
+    Cell::read(&mut Input(input.take(length)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// Calls a server on loopback that sends `reply` and closes, or with `None` stays silent.
+    async fn call_answered_by(reply: Option<Vec<u8>>) -> Error {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut connection = Connection::open(&listener.local_addr().unwrap().to_string(), "Service").await.unwrap();
+        let (mut peer, _) = listener.accept().await.unwrap();
+        let mut method = Method::new("Service", "Method", 60);
+        match reply {
+            Some(reply) => {
+                peer.write_all(&reply).await.unwrap();
+                peer.shutdown().await.unwrap();
+            }
+            None => method.timeout = Duration::from_millis(1),
+        }
+        connection.call::<()>(method, &()).await.unwrap_err()
+    }
+
+    #[tokio::test]
+    async fn a_reply_that_is_not_hbases_is_a_protocol_error() {
+        let replies = [
+            b"HTTP/1.1 400 Bad Request\r\n\r\n".to_vec(),
+            framed(vec![0xFF; 20]),
+            framed(vec![2, 8, 9, 0]),
+            framed(vec![2, 8, 1, 0, 0, 0, 0, 9, 0]),
+        ];
+        for reply in replies {
+            let error = call_answered_by(Some(reply)).await;
+            assert!(matches!(error, Error::Protocol { .. }) && !error.may_pass(), "{error}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_short_reply_and_silence_both_leave_the_outcome_unknown() {
+        assert!(matches!(call_answered_by(Some(vec![0, 0, 1, 0, 7])).await, Error::Disconnected { .. }));
+        assert!(matches!(call_answered_by(None).await, Error::Timeout { .. }));
+    }
+}

@@ -1,0 +1,102 @@
+//! Finds the active master and the server of `hbase:meta`.
+//!
+//! A master says both over RPC. In ZooKeeper each has a znode:
+//!
+//! ```text
+//! 0xFF | length (4) | that many bytes about the writer | "PBUF" | a message whose first field is the server
+//! ```
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use prost::Message;
+use tokio::time::timeout;
+
+use super::{Client, Error, Result, connection::Method};
+use crate::{input::Input, proto};
+
+const GET_ACTIVE_MASTER: Method = Method::new("ClientMetaService", "GetActiveMaster", 15);
+const GET_META_LOCATIONS: Method = Method::new("ClientMetaService", "GetMetaRegionLocations", 15);
+const ZOOKEEPER_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Whom to ask. Addresses are `host:port`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Discovery {
+    Masters(Vec<String>),
+    /// `parent` is HBase's `zookeeper.znode.parent`.
+    ZooKeeper {
+        servers: Vec<String>,
+        parent: String,
+    },
+}
+
+impl Client {
+    pub(super) async fn active_master(&self) -> Result<String> {
+        let server = match &*self.discovery {
+            Discovery::Masters(masters) => self.ask_any::<proto::Located>(masters, GET_ACTIVE_MASTER).await?.server,
+            Discovery::ZooKeeper { servers, parent } => read_znode(servers, &format!("{parent}/master")).await?,
+        };
+        server.as_ref().map(address).ok_or_else(|| Error::NoCluster("the cluster has no active master".into()))
+    }
+
+    /// `None` while the region is moving.
+    pub(super) async fn meta_server(&self) -> Result<Option<String>> {
+        let server = match &*self.discovery {
+            Discovery::Masters(masters) => {
+                let replicas = self.ask_any::<proto::MetaLocations>(masters, GET_META_LOCATIONS).await?.locations;
+                replicas.into_iter().find(|location| location.region.replica == 0).and_then(|primary| primary.server)
+            }
+            Discovery::ZooKeeper { servers, parent } => {
+                read_znode(servers, &format!("{parent}/meta-region-server")).await?
+            }
+        };
+        Ok(server.as_ref().map(address))
+    }
+
+    /// Asks all at once, so that a dead master costs no time. Standby masters answer too.
+    async fn ask_any<R: Message + Default>(&self, masters: &[String], method: Method) -> Result<R> {
+        let mut calls: FuturesUnordered<_> = masters.iter().map(|master| self.call(master, method, &())).collect();
+        let mut failures = Vec::new();
+        while let Some(reply) = calls.next().await {
+            match reply {
+                Ok((response, _)) => return Ok(response),
+                Err(error) => failures.push(error.to_string()),
+            }
+        }
+        Err(Error::NoCluster(format!("no master answers: {}", failures.join("; "))))
+    }
+}
+
+async fn read_znode(servers: &[String], path: &str) -> Result<Option<proto::ServerName>> {
+    let quorum = servers.join(",");
+    let read = async {
+        let session = zookeeper_client::Client::connector().with_fail_eagerly().connect(&quorum).await?;
+        session.get_data(path).await
+    };
+    let cause = match timeout(ZOOKEEPER_TIMEOUT, read).await {
+        Ok(Ok((data, _))) => match parse_znode(&data) {
+            Some(located) => return Ok(located.server),
+            None => format!("has something other than HBase's record in `{path}`"),
+        },
+        Ok(Err(zookeeper_client::Error::NoNode)) => {
+            format!("has no znode `{path}`: HBase is down, or its `zookeeper.znode.parent` is another")
+        }
+        Ok(Err(error)) => format!("can't be reached or read: {error}"),
+        Err(_) => format!("did not answer within {} s", ZOOKEEPER_TIMEOUT.as_secs()),
+    };
+    Err(Error::NoCluster(format!("ZooKeeper at {quorum} {cause}")))
+}
+
+fn parse_znode(data: &[u8]) -> Option<proto::Located> {
+    let mut input = Input(data);
+    if let Some(rest) = data.strip_prefix(&[0xFF]) {
+        input = Input(rest);
+        let length = input.int().ok()?;
+        input.take(length).ok()?;
+    }
+    proto::Located::decode(input.0.strip_prefix(proto::PROTOBUF_MAGIC)?).ok()
+}
+
+fn address(server: &proto::ServerName) -> String {
+    format!("{}:{}", server.host, server.port)
+}

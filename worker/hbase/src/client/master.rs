@@ -1,0 +1,59 @@
+//! What the master knows about tables.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+use super::{Client, Error, Result, TableName, connection::Method};
+use crate::proto;
+
+const ENABLED: i32 = 0;
+
+/// A column family as HBase describes it.
+#[derive(Clone, Debug)]
+pub struct FamilyDescriptor {
+    pub name: Vec<u8>,
+    /// Attributes, such as `COMPRESSION`, and configuration keys. One that has its default may be absent.
+    pub settings: BTreeMap<String, String>,
+}
+
+impl Client {
+    pub async fn namespaces(&self) -> Result<Vec<String>> {
+        Ok(self.ask_master::<proto::Namespaces>("ListNamespaces", &()).await?.names)
+    }
+
+    /// The users' tables in all namespaces.
+    pub async fn table_names(&self) -> Result<Vec<TableName>> {
+        let tables: proto::TableNames = self.ask_master("GetTableNames", &()).await?;
+        Ok(tables.names.iter().filter_map(TableName::from_proto).collect())
+    }
+
+    pub async fn families(&self, table: &TableName) -> Result<Vec<FamilyDescriptor>> {
+        let request = proto::TableRequest { table: table.to_proto() };
+        let schemas: proto::TableSchemas = self.ask_master("GetTableDescriptors", &request).await?;
+        let schema = schemas.tables.into_iter().next().ok_or_else(|| Error::NoTable(table.clone()))?;
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let describe = |family: proto::FamilySchema| {
+            let attributes = family.attributes.iter().map(|pair| (text(&pair.key), text(&pair.value)));
+            let configuration = family.configuration.into_iter().map(|pair| (pair.key, pair.value));
+            FamilyDescriptor { settings: attributes.chain(configuration).collect(), name: family.name }
+        };
+        Ok(schema.families.into_iter().map(describe).collect())
+    }
+
+    pub async fn is_enabled(&self, table: &TableName) -> Result<bool> {
+        let request = proto::TableRequest { table: table.to_proto() };
+        Ok(self.ask_master::<proto::TableStateResponse>("GetTableState", &request).await?.table.state == ENABLED)
+    }
+
+    async fn ask_master<R: Message + Default>(&self, method: &'static str, request: &impl Message) -> Result<R> {
+        let mut backoff = self.backoff();
+        loop {
+            let master = self.active_master().await?;
+            match self.call(&master, Method::new("MasterService", method, 30), request).await {
+                Ok((response, _)) => return Ok(response),
+                Err(error) => backoff.after(error).await?,
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Scans, which take up again after the last cell when a region moves or a lease ends.
+
+use std::ops::{Bound, RangeBounds};
+
+use super::{CLIENT_SERVICE, Cells, Region, Result, Selection, Table, connection::Method};
+use crate::{Cell, proto};
+
+const SCAN: Method = Method::new(CLIENT_SERVICE, "Scan", 60);
+const REPLY_BYTES: u64 = 2 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub start: Vec<u8>,
+    pub stop: Bound<Vec<u8>>,
+    pub selection: Selection,
+    /// Also gives delete markers and the cells that they hide. The selection may then name no qualifier.
+    pub raw: bool,
+}
+
+/// Holds one reply at a time, however wide a row is. If it is dropped early, the server waits for its lease to end.
+pub struct Scanner<'a> {
+    table: &'a Table,
+    /// Its start moves on from region to region.
+    scan: Scan,
+    open: Option<Open>,
+    /// The key of the last cell that was handed out.
+    last_key: Vec<u8>,
+    done: bool,
+}
+
+/// A scanner on a server.
+struct Open {
+    region: Region,
+    id: u64,
+    calls: u64,
+}
+
+impl Table {
+    pub fn scan(&self, scan: Scan) -> Scanner<'_> {
+        Scanner { table: self, scan, open: None, last_key: Vec::new(), done: false }
+    }
+}
+
+impl Scanner<'_> {
+    /// The next cells, at least one. They may end in the middle of a row.
+    pub async fn next(&mut self) -> Result<Option<Cells>> {
+        let mut backoff = self.table.client.backoff();
+        while !self.done {
+            let regions = self.table.regions().await?;
+            let mut cells = match self.fetch(regions.holding(&self.scan.start)).await {
+                Ok(cells) => cells,
+                Err(error) => {
+                    self.table.recover(error, &regions, &mut backoff).await?;
+                    continue;
+                }
+            };
+            // A scanner that was opened again starts with the whole of the last row.
+            if let Ok(last) = Cell::from_key(&self.last_key, &[]) {
+                let is_repeat = |cell: &Cell<'_>| cell.row == last.row && cell.position() <= last.position();
+                let repeats = cells.iter().take_while(is_repeat).count();
+                cells.split_front(repeats);
+            }
+            let last = cells.iter().last();
+            if let Some(last) = last {
+                self.last_key = last.key();
+                if self.open.is_some() {
+                    self.scan.start = last.row.to_vec();
+                }
+                return Ok(Some(cells));
+            }
+        }
+        Ok(None)
+    }
+
+    /// One call, which opens a scanner in `region` unless one is open.
+    async fn fetch(&mut self, region: &Region) -> Result<Cells> {
+        let mut request = proto::ScanRequest {
+            rows: i32::MAX as u32,
+            handles_partials: true,
+            handles_heartbeats: true,
+            ..Default::default()
+        };
+        let (region, calls) = match self.open.take() {
+            Some(open) => {
+                (request.scanner, request.call_number) = (Some(open.id), Some(open.calls));
+                (open.region, open.calls + 1)
+            }
+            None => {
+                (request.region, request.scan) = (Some(region.specifier()), Some(self.description()));
+                (region.clone(), 0)
+            }
+        };
+        let (response, cells): (proto::ScanResponse, _) =
+            self.table.client.call(&region.server, SCAN, &request).await?;
+        let has_more = response.more != Some(false) && response.more_in_region != Some(false);
+        match response.scanner.or(request.scanner).filter(|_| has_more) {
+            Some(id) => self.open = Some(Open { region, id, calls }),
+            // The server has closed its scanner.
+            None => {
+                self.done = region.end.is_empty() || !(Bound::Unbounded, self.scan.stop.as_ref()).contains(&region.end);
+                self.scan.start = region.end;
+            }
+        }
+        Ok(cells)
+    }
+
+    fn description(&self) -> proto::Scan {
+        let Scan { start, stop, selection, raw } = &self.scan;
+        proto::Scan {
+            column: selection.column(),
+            attributes: Vec::from_iter(raw.then(|| proto::NameBytesPair { name: "_raw_".into(), value: vec![0xFF] })),
+            start: start.clone(),
+            stop: match stop {
+                Bound::Included(row) | Bound::Excluded(row) => row.clone(),
+                Bound::Unbounded => Vec::new(),
+            },
+            include_stop: matches!(stop, Bound::Included(_)),
+            time: selection.time_range(),
+            versions: selection.versions,
+            cache_blocks: false,
+            max_result_bytes: REPLY_BYTES,
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! HFile version 3. Integers are big-endian.
+//!
+//! ```text
+//! data blocks, with leaf index blocks and bloom chunks among them
+//! intermediate index blocks
+//! root index block               <- the trailer's load-on-open offset
+//! meta index block, empty
+//! file info block
+//! bloom metadata blocks
+//! trailer, 4096 bytes
+//! ```
+
+mod block;
+mod bloom;
+mod codec;
+mod encoding;
+mod index;
+mod inspect;
+mod reader;
+mod trailer;
+mod writer;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    bloom::Bloom,
+    codec::{Compression, ZstdFraming},
+    inspect::inspect,
+    reader::Reader,
+    writer::Writer,
+};
+use crate::Malformed;
+
+/// The most that a cell's qualifier and value may hold together.
+pub const MAX_CELL_BYTES: usize = 64 << 20;
+/// HBase's own limit on a family's `BLOCKSIZE`.
+pub const MAX_BLOCK_SIZE: usize = 16 << 20;
+/// Above any block that we write, so that a corrupt length can't ask for more memory.
+const MAX_BLOCK_BYTES: usize = 128 << 20;
+const TTL_TAG: u8 = 8;
+
+/// How a file is written.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub compression: Compression,
+    pub bloom: Bloom,
+    /// A data block closes once it holds this many bytes.
+    pub block_size: usize,
+    /// The same for a block of the index.
+    pub index_block_size: usize,
+    /// Whether cells may have a TTL. It costs every cell two bytes.
+    pub tags: bool,
+}
+
+/// HBase's defaults.
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            compression: Compression::None,
+            bloom: Bloom::Row,
+            block_size: 64 << 10,
+            index_block_size: 128 << 10,
+            tags: false,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("not an HFile, or one that was cut short: it has no trailer")]
+    NoTrailer,
+    #[error("corrupt HFile at byte {offset}: {cause}")]
+    Corrupt { offset: u64, cause: Malformed },
+    #[error("can't read an HFile with {0}")]
+    Unsupported(String),
+    #[error("{next} must not follow {previous}")]
+    OutOfOrder { previous: String, next: String },
+    /// The caller gave the writer what the format can't hold.
+    #[error("an HFile can't hold {0}")]
+    Misuse(&'static str),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+fn corrupt(offset: u64) -> impl Fn(Malformed) -> Error {
+    move |cause| Error::Corrupt { offset, cause }
+}
