@@ -32,19 +32,19 @@ pub struct HBase {
     /// The masters, as `host:port`. Give either these or `zookeeper`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub masters: Vec<String>,
-    /// The ZooKeeper servers, as `host:port`.
+    /// The ZooKeeper servers, as `host:port`. A path after one of them is HBase's parent znode, by default `/hbase`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub zookeeper: Vec<String>,
     /// How the RegionServers' ZSTD codec frames a block: `hadoop` for Hadoop's native codec, which is HBase's default,
-    /// or `hbase` for the codecs of the `hbase-compression` modules. Default: `hadoop`.
+    /// or `hbase` for the codecs of the `hbase-compression` modules. Default: what the servers turn out to read, or
+    /// `hbase` with `--no-load`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub zstd_framing: ZstdFraming,
+    pub zstd_framing: Option<ZstdFraming>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ZstdFraming {
-    #[default]
     Hadoop,
     Hbase,
 }
@@ -89,7 +89,7 @@ pub struct Table {
     /// What NULL does: `unset` leaves the stored value, `delete` removes it. Default: `unset`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub nulls: Nulls,
-    /// For `--no-load` without an HBase cluster: the row keys at which regions start.
+    /// For `--no-load` without an HBase cluster: the row keys at which regions start. `\xNN` is a byte.
     #[serde(default, skip_serializing_if = "is_default")]
     pub splits: Vec<String>,
     /// For `--no-load` without an HBase cluster: the column families, by name.
@@ -128,4 +128,7 @@ pub struct Family {
     /// The size of a data block, in bytes. Default: 65536.
     #[serde(default, skip_serializing_if = "is_default")]
     pub block_size: Option<u32>,
+    /// How many versions of a column to write, newest `_timestamp` first. Default: all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub versions: Option<u32>,
 }

@@ -3,6 +3,7 @@
 //! Each store's module also has `open`, which makes its `Store` without connecting, and `inspect`.
 
 pub mod cassandra;
+mod hbase;
 
 use std::sync::Arc;
 
@@ -20,13 +21,16 @@ use crate::{
 };
 
 /// Makes a target's store. It connects when it first needs to, which scan and write never do.
-pub fn open(_target: &Target, _access: &Access) -> Result<Arc<dyn Store>> {
-    Err(Error::spec("set either `hbase` or `cassandra`"))
+pub fn open(target: &Target, _access: &Access) -> Result<Arc<dyn Store>> {
+    match (&target.hbase, &target.cassandra) {
+        (Some(spec), None) => hbase::open(spec),
+        _ => Err(Error::spec("set either `hbase` or `cassandra`")),
+    }
 }
 
 /// Prints a store file's layout and cells. Blocks.
-pub fn inspect(file: &Location, _out: &mut dyn std::io::Write) -> Result<()> {
-    Err(Error::spec("it is not a store file").at(file))
+pub fn inspect(file: &Location, out: &mut dyn std::io::Write) -> Result<()> {
+    hbase::inspect(file, out)
 }
 
 /// One target. The caller puts the target's and the table's place in the spec in front of each error.

@@ -1,6 +1,6 @@
 //! Scans, which take up again after the last cell when a region moves or a lease ends.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::Bound;
 
 use super::{CLIENT_SERVICE, Cells, Region, Result, Selection, Table, connection::Method};
 use crate::{Cell, proto};
@@ -97,7 +97,12 @@ impl Scanner<'_> {
             Some(id) => self.open = Some(Open { region, id, calls }),
             // The server has closed its scanner.
             None => {
-                self.done = region.end.is_empty() || !(Bound::Unbounded, self.scan.stop.as_ref()).contains(&region.end);
+                self.done = match &self.scan.stop {
+                    _ if region.end.is_empty() => true,
+                    Bound::Included(last) => *last < region.end,
+                    Bound::Excluded(stop) => *stop <= region.end,
+                    Bound::Unbounded => false,
+                };
                 self.scan.start = region.end;
             }
         }

@@ -3,7 +3,10 @@
 //! `hbase:meta` has a row for each region, keyed by the region's name. Its column `info:regioninfo` is "PBUF" and a
 //! message with the region's bounds; `info:server` is `host:port`, and is empty or stale while the region moves.
 
-use std::{ops::{Bound, Deref}, sync::Arc};
+use std::{
+    ops::{Bound, Deref},
+    sync::Arc,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use prost::Message;

@@ -1,0 +1,156 @@
+//! Checks a SELECT's columns against the table, and decides how each family's cells are shuffled.
+
+use std::collections::HashSet;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use itertools::Itertools;
+
+use super::{
+    definition::{Definition, Family},
+    values,
+};
+use crate::error::{Error, Result};
+
+pub const ROW_KEY: &str = "rowkey";
+pub const TIMESTAMP: &str = "_timestamp";
+pub const TTL: &str = "_ttl";
+pub const DELETE: &str = "_delete";
+
+/// Columns are given by their position in the SELECT.
+pub struct Columns {
+    pub row_key: usize,
+    pub timestamp: Option<usize>,
+    pub ttl: Option<usize>,
+    pub delete: Option<usize>,
+    /// Those that get a cell or a marker, by name.
+    pub families: Vec<FamilyColumns>,
+    /// Each column's name and how it is stored.
+    pub encodings: Vec<(String, String)>,
+}
+
+pub struct FamilyColumns {
+    pub name: String,
+    pub family: Family,
+    /// By qualifier.
+    pub fixed: Vec<(Vec<u8>, usize)>,
+    pub map: Option<usize>,
+    /// Whether a row can have any number of cells here, through a map or through versions. Each cell is then a record
+    /// of its own, so that the shuffle sorts them. Otherwise they travel in their row's record.
+    pub wide: bool,
+}
+
+pub fn could_take(definition: &Definition, name: &str) -> bool {
+    [ROW_KEY, TIMESTAMP, TTL, DELETE].contains(&name)
+        || name.split_once(':').is_some_and(|(family, _)| definition.families.contains_key(family))
+}
+
+impl Columns {
+    pub fn new(definition: Definition, schema: &Schema) -> Result<Self> {
+        let position = |name| schema.index_of(name).ok();
+        let row_key = position(ROW_KEY).ok_or_else(|| {
+            let names = schema.fields().iter().map(|field| format!("`{}`", field.name())).join(", ");
+            Error::spec(format!("no column is named `{ROW_KEY}`; the columns are {names}"))
+        })?;
+        let families = definition.families.into_iter();
+        let mut columns = Self {
+            row_key,
+            timestamp: position(TIMESTAMP),
+            ttl: position(TTL),
+            delete: position(DELETE),
+            families: families
+                .map(|(name, family)| FamilyColumns { name, family, fixed: Vec::new(), map: None, wide: false })
+                .collect(),
+            encodings: Vec::new(),
+        };
+        let mut seen = HashSet::new();
+        for (position, field) in schema.fields().iter().enumerate() {
+            let encoding = match seen.insert(field.name()) {
+                true => columns.add(position, field),
+                false => Err("there are two of this name".to_owned()),
+            };
+            let encoding = encoding.map_err(|cause| Error::spec(cause).at(format!("column `{}`", field.name())))?;
+            columns.encodings.push((field.name().clone(), encoding));
+        }
+
+        // A row's delete is a marker in every family.
+        columns.families.retain(|family| columns.delete.is_some() || family.has_values());
+        if columns.families.is_empty() {
+            return Err(Error::spec("there is nothing to write: name a column \"family:qualifier\""));
+        }
+        for target in &mut columns.families {
+            target.family.refuse_if_encrypted(&target.name).map_err(Error::spec)?;
+            target.fixed.sort();
+            let has_versions = columns.timestamp.is_some() && target.family.versions > 1 && target.has_values();
+            target.wide = target.map.is_some() || has_versions;
+            target.family.settings.tags = columns.ttl.is_some();
+        }
+        Ok(columns)
+    }
+
+    pub fn has_wide_family(&self) -> bool {
+        self.families.iter().any(|family| family.wide)
+    }
+
+    /// Returns how the column is stored.
+    fn add(&mut self, position: usize, field: &Field) -> Result<String, String> {
+        use DataType::*;
+        let data_type = field.data_type();
+        let (fits, wanted, meaning) = match field.name().as_str() {
+            ROW_KEY => match data_type {
+                Utf8 | Binary | FixedSizeBinary(_) => return Ok(format!("the row key, {}", scalar(data_type)?)),
+                _ => (false, "text or binary: cast it to VARCHAR, or use to_bytes(…)", ""),
+            },
+            TIMESTAMP => (
+                matches!(data_type, Timestamp(..) | Date32 | Date64 | Null),
+                "a timestamp: convert a number with to_timestamp_millis(…) or to_timestamp_seconds(…)",
+                "the cells' timestamp, in milliseconds",
+            ),
+            TTL => (
+                data_type.is_integer() || data_type.is_null(),
+                "a whole number of seconds: cast it to BIGINT",
+                "the cells' TTL, counted from their timestamp",
+            ),
+            DELETE => (matches!(data_type, Boolean | Null), "a boolean: cast it to BOOLEAN", "deletes the row if true"),
+            name => return self.add_value(position, name, data_type),
+        };
+        if fits { Ok(meaning.to_owned()) } else { Err(format!("its type is {data_type}, and it must be {wanted}")) }
+    }
+
+    fn add_value(&mut self, position: usize, name: &str, data_type: &DataType) -> Result<String, String> {
+        let known = self.families.iter().map(|family| format!("`{}`", family.name)).join(", ");
+        let Some((family, qualifier)) = name.split_once(':') else {
+            return Err(format!(
+                "name it \"family:qualifier\", in double quotes; the table's families are {known}, and the other \
+                 names are `{ROW_KEY}`, `{TIMESTAMP}`, `{TTL}` and `{DELETE}`"
+            ));
+        };
+        let Some(target) = self.families.iter_mut().find(|target| target.name == family) else {
+            return Err(format!("the table has no family `{family}`; it has {known}"));
+        };
+        match data_type {
+            DataType::Map(entries, _) if qualifier.is_empty() => {
+                let DataType::Struct(parts) = entries.data_type() else { unreachable!("a map's entries are structs") };
+                target.map = Some(position);
+                let (key, value) = (scalar(parts[0].data_type())?, scalar(parts[1].data_type())?);
+                Ok(format!("a cell for each entry; qualifier: {key}; value: {value}"))
+            }
+            DataType::Map(..) => Err(format!("a map gives a cell for each entry, so name it \"{family}:\"")),
+            _ => {
+                target.fixed.push((qualifier.into(), position));
+                scalar(data_type).map(str::to_owned)
+            }
+        }
+    }
+}
+
+impl FamilyColumns {
+    pub fn has_values(&self) -> bool {
+        self.map.is_some() || !self.fixed.is_empty()
+    }
+}
+
+fn scalar(data_type: &DataType) -> Result<&'static str, String> {
+    values::encoding(data_type).ok_or_else(|| {
+        format!("HBase has no usual bytes for {data_type}: make it text, binary or a number in the SELECT")
+    })
+}

@@ -1,0 +1,257 @@
+//! Hands files to their regions.
+//!
+//! ```text
+//!              ┌──── region moved, server busy, or reply lost ────┐
+//!              ▼                                                  │
+//!  file ─► fits its region? ── yes ─► load call ─► refused? ─► probe ─► fails with the server's cause
+//!              │ no                       │ loaded
+//!              ▼                          ▼
+//!     recut/NAME lists its pieces     loaded/NAME        (both in the journal)
+//! ```
+//!
+//! A process that dies between a call and its journal entry loads that file again. So does a lost reply, a bounded
+//! number of times. A repeat adds a store file with the very same cells, which readers see once.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use bulkload_hbase::client::{self, Client, LoadSession, Probe, Region, Regions, Table};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+
+use super::{
+    cluster_error,
+    definition::Definition,
+    file::Details,
+    probe,
+    recut::{self, Staged},
+};
+use crate::{
+    error::{Error, Reason, Result},
+    storage::Location,
+    target::{Delivery, Loaded, NodeLoad},
+};
+
+/// Each call keeps one of the server's handlers busy with copying.
+const REGIONS_AT_ONCE: usize = 4;
+/// Each call flushes the region, so files share one; but a repeat repeats them all.
+const FILES_PER_CALL: usize = 8;
+/// How often a file is sent when the outcome is unknown, or is a refusal without a cause.
+const MAX_SENDS: u32 = 3;
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
+
+pub async fn load(client: &Client, delivery: &Delivery<'_>) -> Result<Loaded> {
+    let began = Instant::now();
+    let name = super::table_name(&delivery.table.spec)?;
+    let (mut files, mut rows) = (Vec::new(), Vec::new());
+    for file in delivery.files {
+        let details = Details::of(file)?;
+        let key = delivery.root.child(&file.path).key().to_owned();
+        files.push(Staged { key, bytes: file.bytes, contents: details.contents });
+        rows.push(details.rows);
+    }
+    let notes = check_table(client, &name, &files).await?;
+
+    let loader = Loader {
+        table: client.table(name),
+        journal: delivery.journal,
+        created: delivery.table.started.timestamp_millis(),
+    };
+    let regions = loader.load_all(client, &files).await?;
+
+    let mut nodes: BTreeMap<&str, NodeLoad> = BTreeMap::new();
+    for (file, rows) in files.iter().zip(rows) {
+        let server = &regions.holding(&file.contents.first_row).server;
+        let node = nodes.entry(server).or_default();
+        *node = NodeLoad {
+            node: server.clone(),
+            rows: node.rows + rows,
+            bytes: node.bytes + file.bytes,
+            seconds: began.elapsed().as_secs_f64(),
+        };
+    }
+    Ok(Loaded { nodes: nodes.into_values().collect(), notes })
+}
+
+/// The table may have changed since plan. Returns the notes for the report.
+async fn check_table(client: &Client, name: &client::TableName, files: &[Staged]) -> Result<Vec<String>> {
+    let changed = |cause| Error::new(Reason::LoadFailed, format!("the table has changed since plan: {cause}"));
+    let descriptors = client.families(name).await.map_err(cluster_error)?;
+    let definition = Definition::from_cluster(&descriptors, super::ZstdFraming::HBase)?;
+    if !client.is_enabled(name).await.map_err(cluster_error)? {
+        return Err(changed("it is disabled".to_owned()));
+    }
+    let mut notes = Vec::new();
+    for family in files.iter().map(|file| &file.contents.family).unique() {
+        let now = definition.families.get(family).ok_or_else(|| changed(format!("its family `{family}` is gone")))?;
+        now.refuse_if_encrypted(family).map_err(changed)?;
+        notes.extend(now.unmatched.iter().map(|setting| {
+            format!(
+                "The files for the family `{family}` of `{name}` lack its {setting} until a compaction rewrites them."
+            )
+        }));
+    }
+    Ok(notes)
+}
+
+struct Loader<'a> {
+    table: Table,
+    journal: &'a Location,
+    created: i64,
+}
+
+struct Pending {
+    file: Staged,
+    /// The calls that may have loaded it.
+    sends: u32,
+}
+
+/// Files that a round did not load, and why.
+struct Setback {
+    files: Vec<Pending>,
+    /// `None` for a refusal that the server gave no cause for.
+    cause: Option<client::Error>,
+}
+
+impl Loader<'_> {
+    /// Returns the regions as they were at the end.
+    async fn load_all(&self, client: &Client, files: &[Staged]) -> Result<Regions> {
+        let (loaded, recut) = (self.journaled("loaded").await?, self.journaled("recut").await?);
+        let mut pending: Vec<_> = files.iter().map(|file| Pending { file: file.clone(), sends: 0 }).collect();
+        let mut backoff = client.backoff();
+        loop {
+            let regions = self.table.regions().await.map_err(cluster_error)?;
+            let mut batches: BTreeMap<usize, Vec<Pending>> = BTreeMap::new();
+            while let Some(next) = pending.pop() {
+                let Staged { contents, .. } = &next.file;
+                let region = regions.position(&contents.first_row);
+                if loaded.contains(next.file.name()) {
+                    continue;
+                }
+                // Regions may have merged again since a recut, and some of its pieces may be in.
+                if regions[region].contains(&contents.last_row) && !recut.contains(next.file.name()) {
+                    batches.entry(region).or_default().push(next);
+                } else {
+                    let (folder, record) = (self.journal.child("pieces"), self.entry("recut", &next.file));
+                    let pieces = recut::recut(&next.file, &regions, &folder, &record, self.created).await?;
+                    pending.extend(pieces.into_iter().map(|file| Pending { file, sends: next.sends }));
+                }
+            }
+
+            let sent: usize = batches.values().map(Vec::len).sum();
+            let loads: Vec<_> = batches.into_iter().map(|(at, files)| self.load_region(&regions[at], files)).collect();
+            let setbacks: Vec<_> = stream::iter(loads).buffer_unordered(REGIONS_AT_ONCE).try_collect().await?;
+            let mut causes = Vec::new();
+            for setback in setbacks.into_iter().flatten() {
+                pending.extend(setback.files);
+                causes.extend(setback.cause);
+            }
+            if pending.is_empty() {
+                return Ok(regions);
+            }
+            if pending.len() < sent {
+                backoff = client.backoff();
+            }
+            match causes.pop() {
+                Some(cause) => backoff.after(cause).await.map_err(cluster_error)?,
+                None => tokio::time::sleep(PAUSE_AFTER_REFUSAL).await,
+            }
+            self.table.forget(&regions).await;
+        }
+    }
+
+    async fn load_region(&self, region: &Region, mut files: Vec<Pending>) -> Result<Option<Setback>> {
+        let session = match self.table.begin_load(region).await {
+            Ok(session) => session,
+            Err(error) if error.may_pass() => return Ok(Some(Setback { files, cause: Some(error) })),
+            Err(error) => return Err(cluster_error(error)),
+        };
+        files.sort_by(|one, other| one.file.contents.family.cmp(&other.file.contents.family));
+        let outcome = self.send_all(&session, region, files).await;
+        if let Err(error) = session.end().await {
+            tracing::warn!(%error, "a folder was left in HBase's own staging directory");
+        }
+        outcome
+    }
+
+    /// Takes files that are sorted by family, and stops at the first call that does not load.
+    async fn send_all(
+        &self,
+        session: &LoadSession<'_>,
+        region: &Region,
+        mut files: Vec<Pending>,
+    ) -> Result<Option<Setback>> {
+        while let Some(first) = files.first() {
+            let family = first.file.contents.family.clone();
+            let count =
+                files.iter().take(FILES_PER_CALL).take_while(|next| next.file.contents.family == family).count();
+            let call = &mut files[..count];
+            let paths: Vec<_> = call.iter().map(|next| self.journal.at(&next.file.key).hadoop_uri()).collect();
+            let cause = match session.load(family.as_bytes(), &paths).await {
+                Ok(true) => {
+                    for done in files.drain(..count).collect_vec() {
+                        self.entry("loaded", &done.file).create(Bytes::new()).await?;
+                    }
+                    continue;
+                }
+                Ok(false) => self.explain_refusal(region, call).await?,
+                Err(error) if error.may_pass() => Some(error),
+                Err(error) => return Err(cluster_error(error)),
+            };
+            if cause.as_ref().is_none_or(client::Error::lost_reply) {
+                call.iter_mut().for_each(|next| next.sends += 1);
+            }
+            if call.iter().any(|next| next.sends >= MAX_SENDS) {
+                return Err(match cause {
+                    Some(error) => cluster_error(error).at(format!("{} was sent {MAX_SENDS} times", paths[0])),
+                    None => Error::new(Reason::LoadFailed, refused(region, &paths[0])),
+                });
+            }
+            return Ok(Some(Setback { files, cause }));
+        }
+        Ok(None)
+    }
+
+    /// Fails if the cause will last. Otherwise returns it, if there is one to be found.
+    async fn explain_refusal(&self, region: &Region, call: &[Pending]) -> Result<Option<client::Error>> {
+        for Pending { file, .. } in call {
+            let location = self.journal.at(&file.key);
+            if location.head().await?.is_none_or(|object| object.size != file.bytes) {
+                return Err(Error::new(Reason::CorruptStaging, "the file is missing or cut short").at(location));
+            }
+            match self.table.probe(region, file.contents.family.as_bytes(), &location.hadoop_uri()).await {
+                Ok(Probe::Opened | Probe::Unknown) => {}
+                Ok(Probe::Unreadable(error)) => return Err(probe::unreadable(&location, &error)),
+                Ok(Probe::Undecodable(error)) => {
+                    let codec = file.contents.settings.compression.name();
+                    let cause = format!("the file is damaged, or the server can't decompress its {codec}: {error}");
+                    return Err(Error::new(Reason::LoadFailed, cause).at(location));
+                }
+                Err(error) if error.may_pass() => return Ok(Some(error)),
+                Err(error) => return Err(cluster_error(error)),
+            }
+        }
+        Ok(None)
+    }
+
+    fn entry(&self, step: &str, file: &Staged) -> Location {
+        self.journal.child(format!("{step}/{}", file.name()))
+    }
+
+    /// The names of the files that have been through a step.
+    async fn journaled(&self, step: &str) -> Result<HashSet<String>> {
+        let entries = self.journal.child(format!("{step}/")).list();
+        entries.map_ok(|entry| recut::base_name(&entry.key).to_owned()).try_collect().await
+    }
+}
+
+fn refused(region: &Region, path: &str) -> String {
+    format!(
+        "{} refused {path} {MAX_SENDS} times, and the cause is only in its log, under `Failed to complete bulk load`. \
+         If it can't read staging, check the fs.s3a.* settings in its core-site.xml",
+        region.server
+    )
+}

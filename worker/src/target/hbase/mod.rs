@@ -1,0 +1,261 @@
+//! HBase as a target.
+//!
+//! ```text
+//! plan    definition (the families) and columns (the SELECT against them); probe (can the servers read staging?)
+//! scan    layout encodes rows as records, with values
+//! write   merge settles each row's cells, and file writes them
+//! load    load, with recut for regions that have split
+//! verify  verify
+//! ```
+
+mod columns;
+mod definition;
+mod file;
+mod layout;
+mod load;
+mod merge;
+mod probe;
+mod record;
+mod recut;
+mod sample;
+mod values;
+mod verify;
+
+use std::{io::Write, sync::Arc, time::Duration};
+
+use arrow::datatypes::Schema;
+use async_trait::async_trait;
+use bulkload_crds::{HBase, Table, Verify};
+use bulkload_hbase::{
+    client::{self, Client, Discovery, TableName},
+    hfile::{self, ZstdFraming},
+};
+
+use self::{definition::Definition, layout::HBaseLayout, probe::Prober};
+use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, Verified};
+use crate::{
+    error::{At, Error, Reason, Result},
+    storage::Location,
+};
+
+const MASTER_PORT: u16 = 16000;
+const ZOOKEEPER_PORT: u16 = 2181;
+const ZNODE_PARENT: &str = "/hbase";
+/// Long enough for a region to move. Someone is waiting for plan's verdict.
+const PLAN_PATIENCE: Duration = Duration::from_secs(10);
+/// Long enough for a dead server's regions to open elsewhere.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn open(spec: &HBase) -> Result<Arc<dyn Store>> {
+    let zstd_framing = spec.zstd_framing.map(|framing| match framing {
+        bulkload_crds::ZstdFraming::Hadoop => ZstdFraming::Hadoop,
+        bulkload_crds::ZstdFraming::Hbase => ZstdFraming::HBase,
+    });
+    Ok(Arc::new(HBaseStore { discovery: discovery(spec)?, zstd_framing }))
+}
+
+/// Prints an HFile's layout and cells. Blocks.
+pub fn inspect(file: &Location, out: &mut dyn Write) -> Result<()> {
+    let object =
+        file.block_on(file.head())?.ok_or_else(|| Error::new(Reason::MissingInput, "no such file").at(file))?;
+    hfile::inspect(file::Seekable::new(file, object.size), out)
+        .map_err(|error| file_error(error, Reason::BadInput, file))
+}
+
+struct HBaseStore {
+    /// `None` for `hbase: {}`.
+    discovery: Option<Discovery>,
+    zstd_framing: Option<ZstdFraming>,
+}
+
+impl HBaseStore {
+    fn client(&self, patience: Duration) -> Result<Client> {
+        let discovery =
+            self.discovery.clone().ok_or_else(|| Error::spec("set `masters` or `zookeeper`").at("hbase"))?;
+        Ok(Client::new(discovery, patience))
+    }
+
+    async fn describe_live(&self, name: &TableName, staging: Option<&Location>) -> Result<Definition> {
+        let client = self.client(PLAN_PATIENCE)?;
+        let in_plan = |error| self.plan_error(error);
+        let families = match client.families(name).await {
+            Err(client::Error::NoTable(_)) => return Err(no_table(&client, name).await.unwrap_or_else(in_plan)),
+            families => families.map_err(in_plan)?,
+        };
+        if !client.is_enabled(name).await.map_err(in_plan)? {
+            return Err(Error::spec(format!("the table `{name}` is disabled")).at("name"));
+        }
+        let mut definition = Definition::from_cluster(&families, self.default_framing())?;
+        let table = client.table(name.clone());
+        table.regions().await.map_err(in_plan)?;
+        if let Some(staging) = staging {
+            let prober = Prober { client: &client, table: &table, staging, in_plan: &in_plan };
+            prober.check(&mut definition, self.zstd_framing).await?;
+        }
+        Ok(definition)
+    }
+
+    /// For when no server can be asked. A server with the other codec refuses this framing more gracefully.
+    fn default_framing(&self) -> ZstdFraming {
+        self.zstd_framing.unwrap_or(ZstdFraming::HBase)
+    }
+
+    /// Plan does not wait for a server to come back, and names the field that led to it.
+    fn plan_error(&self, error: client::Error) -> Error {
+        let mut error = cluster_error(error);
+        if error.reason == Reason::Unavailable {
+            error.reason = Reason::Unreachable;
+        }
+        error.at(if let Some(Discovery::Masters(_)) = self.discovery { "hbase.masters" } else { "hbase.zookeeper" })
+    }
+}
+
+#[async_trait]
+impl Store for HBaseStore {
+    fn has_cluster(&self) -> bool {
+        self.discovery.is_some()
+    }
+
+    async fn describe(&self, table: &Table, staging: Option<&Location>) -> Result<serde_json::Value> {
+        let name = table_name(table)?;
+        let definition = if self.has_cluster() {
+            self.describe_live(&name, staging).await?
+        } else {
+            definition::splits(table)?;
+            Definition::from_spec(table, self.default_framing())?
+        };
+        serde_json::to_value(definition).map_err(Error::internal)
+    }
+
+    fn has_column(&self, table: &PlannedTable, name: &str) -> bool {
+        Definition::of(table).is_ok_and(|definition| columns::could_take(&definition, name))
+    }
+
+    fn layout(&self, table: &PlannedTable, columns: &Schema) -> Result<Arc<dyn Layout>> {
+        Ok(Arc::new(HBaseLayout::new(table, columns)?))
+    }
+
+    async fn shards(&self, table: &PlannedTable) -> Result<Vec<Shard>> {
+        let shard =
+            |start: &[u8], server: &str| Shard { start: record::lowest_route(start), server: server.to_owned() };
+        if !self.has_cluster() {
+            let starts = [Vec::new()].into_iter().chain(definition::splits(&table.spec)?);
+            return Ok(starts.map(|start| shard(&start, "")).collect());
+        }
+        let table = self.client(PATIENCE)?.table(table_name(&table.spec)?);
+        let regions = table.regions().await.map_err(cluster_error)?;
+        Ok(regions.iter().map(|region| shard(&region.start, &region.server)).collect())
+    }
+
+    async fn load(&self, delivery: &Delivery<'_>) -> Result<Loaded> {
+        load::load(&self.client(PATIENCE)?, delivery).await
+    }
+
+    async fn verify(&self, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
+        let table = self.client(PATIENCE)?.table(table_name(&delivery.table.spec)?);
+        verify::verify(&table, delivery, depth).await
+    }
+}
+
+fn discovery(spec: &HBase) -> Result<Option<Discovery>> {
+    if !spec.masters.is_empty() && !spec.zookeeper.is_empty() {
+        return Err(Error::spec("set either `masters` or `zookeeper`, not both").at("hbase"));
+    }
+    if !spec.masters.is_empty() {
+        let masters = addresses(&spec.masters.join(","), MASTER_PORT).at("hbase.masters")?;
+        return Ok(Some(Discovery::Masters(masters)));
+    }
+    // As in ZooKeeper's own connect string, a path may follow the servers.
+    let (mut servers, mut parent) = (Vec::new(), ZNODE_PARENT);
+    for entry in &spec.zookeeper {
+        let (hosts, path) = entry.split_at(entry.find('/').unwrap_or(entry.len()));
+        servers.extend(addresses(hosts, ZOOKEEPER_PORT).at("hbase.zookeeper")?);
+        if !path.is_empty() {
+            parent = path.trim_end_matches('/');
+        }
+    }
+    Ok((!servers.is_empty()).then(|| Discovery::ZooKeeper { servers, parent: parent.to_owned() }))
+}
+
+/// Splits at commas, as HBase's own settings do.
+fn addresses(list: &str, default_port: u16) -> Result<Vec<String>> {
+    let address = |entry: &str| {
+        let (host, port) = match entry.rsplit_once(':').filter(|_| !entry.ends_with(']')) {
+            Some((host, port)) => (host, port.parse::<u16>().ok()),
+            None => (entry, Some(default_port)),
+        };
+        let port = port.filter(|_| !host.is_empty() && !host.contains(['/', ' ']));
+        port.map(|port| format!("{host}:{port}")).ok_or_else(|| Error::spec(format!("`{entry}` is not `host:port`")))
+    };
+    list.split(',').map(str::trim).map(address).collect()
+}
+
+fn table_name(table: &Table) -> Result<TableName> {
+    table.name.parse().map_err(|cause| Error::spec(format!("`{}` is not valid: {cause}", table.name)).at("name"))
+}
+
+/// Says which half of the name is wrong, and what may have been meant.
+async fn no_table(client: &Client, name: &TableName) -> client::Result<Error> {
+    let mut message = if client.namespaces().await?.iter().any(|namespace| namespace == name.namespace()) {
+        format!("the table `{name}` does not exist")
+    } else {
+        format!("the table `{name}` does not exist, nor does the namespace `{}`", name.namespace())
+    };
+    let wanted = name.to_string();
+    let tables = client.table_names().await?;
+    let distances = tables.iter().map(|table| (strsim::levenshtein(&table.to_string(), &wanted), table));
+    let near = distances.filter(|(distance, table)| *distance <= 2 || table.table() == name.table());
+    if let Some((_, table)) = near.min_by_key(|(distance, _)| *distance) {
+        message += &format!("; did you mean `{table}`?");
+    }
+    Ok(Error::spec(message).at("name"))
+}
+
+fn cluster_error(error: client::Error) -> Error {
+    let reason = match &error {
+        _ if error.class() == Some("AccessDeniedException") => Reason::AccessDenied,
+        client::Error::NoTable(_) => Reason::LoadFailed,
+        client::Error::Remote { .. } if !error.may_pass() => Reason::LoadFailed,
+        _ => Reason::Unavailable,
+    };
+    Error::new(reason, error)
+}
+
+/// `reason` is for a fault in the file's content.
+fn file_error(error: hfile::Error, reason: Reason, file: &Location) -> Error {
+    match error {
+        hfile::Error::Io(error) => error.into(),
+        hfile::Error::OutOfOrder { .. } | hfile::Error::Misuse(_) => Error::internal(error).at(file),
+        _ => Error::new(reason, error).at(file),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn discover(masters: &[&str], zookeeper: &[&str]) -> Result<Option<Discovery>> {
+        discovery(&HBase { masters: owned(masters), zookeeper: owned(zookeeper), ..HBase::default() })
+    }
+
+    fn owned(texts: &[&str]) -> Vec<String> {
+        texts.iter().map(|&text| text.to_owned()).collect()
+    }
+
+    #[test]
+    fn addresses_may_be_written_as_in_hbases_own_settings() {
+        let masters = Discovery::Masters(owned(&["a:16000", "b:1", "[::1]:16000"]));
+        assert_eq!(discover(&["a, b:1", "[::1]"], &[]).unwrap(), Some(masters));
+        let quorum = Discovery::ZooKeeper { servers: owned(&["a:2181", "b:2"]), parent: "/hbase-unsecure".into() };
+        assert_eq!(discover(&[], &["a", "b:2/hbase-unsecure"]).unwrap(), Some(quorum));
+        assert_eq!(discover(&[], &[]).unwrap(), None);
+    }
+
+    #[test]
+    fn a_bad_address_names_its_field() {
+        let message = |masters, zookeeper| discover(masters, zookeeper).unwrap_err().message;
+        assert_eq!(message(&["http://a:16010"], &[]), "hbase.masters: `http://a:16010` is not `host:port`");
+        assert_eq!(message(&[], &["a:port"]), "hbase.zookeeper: `a:port` is not `host:port`");
+        assert_eq!(message(&["a"], &["b"]), "hbase: set either `masters` or `zookeeper`, not both");
+    }
+}

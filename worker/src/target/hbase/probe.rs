@@ -1,0 +1,112 @@
+//! Asks the RegionServers to open a tiny HFile in staging, so that plan finds what would stop the load.
+
+use bulkload_hbase::{
+    Kind,
+    client::{self, Client, Probe, Region, Table},
+    hfile::{self, Compression, Settings, ZstdFraming},
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use uuid::Uuid;
+
+use super::definition::Definition;
+use crate::{
+    error::{Error, Reason, Result},
+    storage::Location,
+};
+
+const SERVERS_AT_ONCE: usize = 32;
+
+/// One table's servers, in plan.
+pub struct Prober<'a> {
+    pub client: &'a Client,
+    pub table: &'a Table,
+    pub staging: &'a Location,
+    /// Names the field that led to a server.
+    pub in_plan: &'a (dyn Fn(client::Error) -> Error + Sync),
+}
+
+impl Prober<'_> {
+    /// Also sets the families' ZSTD framing to the one that the servers read.
+    pub async fn check(&self, definition: &mut Definition, stated: Option<ZstdFraming>) -> Result<()> {
+        let family = definition.families.keys().next().cloned().unwrap_or_default();
+        let regions = self.table.regions().await.map_err(self.in_plan)?;
+        let file = self.write(&family, Compression::None).await?;
+        let servers = regions.iter().unique_by(|region| &region.server);
+        let checks: Vec<_> = servers.map(|region| self.check_readable(region, &family, &file)).collect();
+        stream::iter(checks).buffer_unordered(SERVERS_AT_ONCE).try_collect::<()>().await?;
+
+        let mut framings = Vec::new();
+        for family in definition.families.values_mut() {
+            if let Compression::Zstd(framing) = &mut family.settings.compression {
+                framings.push(framing);
+            }
+        }
+        if framings.is_empty() {
+            return Ok(());
+        }
+        // Never the other way round: HBase's codec takes a plain stream's first bytes for a length to allocate.
+        let file = self.write(&family, Compression::Zstd(ZstdFraming::HBase)).await?;
+        let (found, name) = match self.ask(&regions[0], &family, &file).await? {
+            Probe::Unknown => return Ok(()),
+            Probe::Opened => (ZstdFraming::HBase, "hbase"),
+            Probe::Undecodable(_) => (ZstdFraming::Hadoop, "hadoop"),
+            Probe::Unreadable(error) => return Err(unreadable(&file, &error)),
+        };
+        if stated.is_some_and(|stated| stated != found) {
+            let cause = format!("the servers' codec needs `{name}`; leave the field out");
+            return Err(Error::spec(cause).at("hbase.zstdFraming"));
+        }
+        framings.into_iter().for_each(|framing| *framing = found);
+        Ok(())
+    }
+
+    async fn check_readable(&self, region: &Region, family: &str, file: &Location) -> Result<()> {
+        match self.ask(region, family, file).await? {
+            Probe::Opened | Probe::Unknown => Ok(()),
+            Probe::Undecodable(error) | Probe::Unreadable(error) => Err(unreadable(file, &error)),
+        }
+    }
+
+    /// Follows the region if it moves.
+    async fn ask(&self, region: &Region, family: &str, file: &Location) -> Result<Probe> {
+        let mut backoff = self.client.backoff();
+        loop {
+            let regions = self.table.regions().await.map_err(self.in_plan)?;
+            match self.table.probe(regions.holding(&region.start), family.as_bytes(), &file.hadoop_uri()).await {
+                Ok(probe) => return Ok(probe),
+                Err(error) => self.table.recover(error, &regions, &mut backoff).await.map_err(self.in_plan)?,
+            }
+        }
+    }
+
+    async fn write(&self, family: &str, compression: Compression) -> Result<Location> {
+        let bytes = || {
+            let settings = Settings { compression, ..Settings::default() };
+            let mut writer = hfile::Writer::new(Vec::new(), family.as_bytes(), settings)?;
+            writer.start_row(b"probe")?;
+            // A marker for one version at time 0 would change nothing even if it were loaded.
+            writer.append(b"probe", 0, Kind::Delete, &[], None)?;
+            writer.finish(0)
+        };
+        let file = self.staging.child(Uuid::new_v4().simple());
+        file.create(bytes().map_err(Error::internal)?.into()).await?;
+        Ok(file)
+    }
+}
+
+/// The error for a staged file that is there, and that a server can't open.
+pub fn unreadable(file: &Location, error: &client::Error) -> Error {
+    let uri = file.hadoop_uri();
+    let remedy = if uri.starts_with("s3a:") {
+        "Each RegionServer needs hadoop-aws on its classpath, and the bucket's endpoint and keys (fs.s3a.*) in its \
+         core-site.xml: a load does not see those in hbase-site.xml"
+    } else {
+        "Each RegionServer must see this folder at the same path, and be allowed to read and write its files; or \
+         stage in S3, with the fs.s3a.* settings in the servers' core-site.xml"
+    };
+    Error::new(
+        Reason::AccessDenied,
+        format!("the RegionServers can't read staging. {remedy}. Asked to open {uri}, {error}"),
+    )
+}

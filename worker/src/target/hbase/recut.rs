@@ -1,0 +1,80 @@
+//! Rewrites a file whose region has split, as one piece for each region that now holds its rows.
+
+use bulkload_hbase::client::Regions;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::file::{self, Contents, Upload};
+use crate::{
+    error::{Error, Reason, Result},
+    storage::Location,
+};
+
+/// A file to load: one that write made, or a piece of one.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Staged {
+    /// As [`Location::at`] takes it.
+    pub key: String,
+    pub bytes: u64,
+    pub contents: Contents,
+}
+
+impl Staged {
+    /// Unique in all loads.
+    pub fn name(&self) -> &str {
+        base_name(&self.key)
+    }
+}
+
+pub fn base_name(key: &str) -> &str {
+    key.rsplit('/').next().unwrap_or(key)
+}
+
+/// Writes the pieces to `folder` and commits their list as `record`, or returns the list that is there already.
+///
+/// If the process dies before the commit, nothing names the pieces, and the next attempt starts again from the file.
+pub async fn recut(
+    file: &Staged,
+    regions: &Regions,
+    folder: &Location,
+    record: &Location,
+    created: i64,
+) -> Result<Vec<Staged>> {
+    loop {
+        if let Some(list) = record.get().await? {
+            return serde_json::from_slice(&list).map_err(|error| Error::new(Reason::CorruptStaging, error).at(record));
+        }
+        tracing::info!(file = file.key, "recutting a file, because its region has split");
+        let (file, regions, folder) = (file.clone(), regions.clone(), folder.clone());
+        let cutting = tokio::task::spawn_blocking(move || write_pieces(&file, &regions, &folder, created));
+        let pieces = cutting.await.map_err(Error::internal)??;
+        if record.create(serde_json::to_vec(&pieces).map_err(Error::internal)?.into()).await? {
+            return Ok(pieces);
+        }
+    }
+}
+
+fn write_pieces(file: &Staged, regions: &Regions, folder: &Location, created: i64) -> Result<Vec<Staged>> {
+    let finish = |upload: Upload| {
+        let key = upload.location.key().to_owned();
+        upload.finish(created).map(|(contents, bytes)| Staged { key, bytes, contents })
+    };
+    let mut pieces = Vec::new();
+    let mut open: Option<(usize, Upload)> = None;
+    file::read_cells(&folder.at(&file.key), file.bytes, |cell| {
+        if let Some((_, full)) = open.take_if(|(region, _)| !regions[*region].contains(cell.row)) {
+            pieces.push(finish(full)?);
+        }
+        let (_, upload) = match &mut open {
+            Some(open) => open,
+            None => {
+                let Contents { family, settings, .. } = &file.contents;
+                let upload = Upload::start(folder.child(Uuid::new_v4().simple()), family, *settings, cell.row)?;
+                open.insert((regions.position(cell.row), upload))
+            }
+        };
+        upload.writer.push(cell).map_err(|error| upload.error(error))
+    })?;
+    pieces.extend(open.map(|(_, last)| finish(last)).transpose()?);
+    Ok(pieces)
+}
