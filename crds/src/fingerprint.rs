@@ -26,10 +26,107 @@ impl BulkLoadSpec {
         }
         let mut json = serde_json::json!(data);
         json.sort_all_objects();
-        hex::encode(&Sha256::digest(json.to_string())[..8])
+        digest(&json.to_string())
+    }
+
+    /// This snapshot with the `workers`, `load` and credentials of `current`. Credentials are only taken for a server
+    /// that both specs name alike, so that a retry never sends one server's keys to another.
+    pub fn refreshed_from(&self, current: &Self) -> Self {
+        let mut spec = Self { workers: current.workers.clone(), ..self.clone() };
+        take_credentials(&mut spec.s3, &current.s3);
+        if let (Some(staging), Some(current)) = (&mut spec.staging, &current.staging) {
+            take_credentials(&mut staging.s3, &current.s3);
+        }
+        for source in &mut spec.sources {
+            if let Some(current) = current.sources.iter().find(|other| other.name == source.name) {
+                take_credentials(&mut source.s3, &current.s3);
+            }
+        }
+        for target in &mut spec.targets {
+            let Some(current) = current.targets.iter().find(|other| other.name == target.name) else { continue };
+            target.load = current.load.clone();
+            if let (Some(cassandra), Some(current)) = (&mut target.cassandra, &current.cassandra)
+                && cassandra.contact_points == current.contact_points
+            {
+                cassandra.credentials_secret = current.credentials_secret.clone();
+            }
+        }
+        spec
+    }
+}
+
+/// Sixteen hex digits that stand for `text`.
+pub fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
+}
+
+fn take_credentials(s3: &mut Option<S3>, current: &Option<S3>) {
+    let (mut old_server, mut new_server) = (s3.clone(), current.clone());
+    drop_credentials(&mut old_server);
+    drop_credentials(&mut new_server);
+    if old_server == new_server {
+        s3.clone_from(current);
     }
 }
 
 fn drop_credentials(s3: &mut Option<S3>) {
     *s3 = s3.take().map(|s3| S3 { credentials_secret: None, ..s3 }).filter(|s3| *s3 != S3::default());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SPEC: &str = "
+s3: {endpoint: 'http://minio', credentialsSecret: keys}
+staging: {uri: 's3://scratch'}
+sources: [{name: events, uri: 's3://logs/a.csv'}]
+targets:
+  - {name: ring, cassandra: {contactPoints: [a], credentialsSecret: login}, tables: [{name: k.t}]}
+";
+
+    fn edited(old: &str, new: &str) -> BulkLoadSpec {
+        assert!(SPEC.contains(old));
+        serde_saphyr::from_str(&SPEC.replacen(old, new, 1)).unwrap()
+    }
+
+    #[test]
+    fn a_fingerprint_stays_the_same_across_releases() {
+        assert_eq!(edited("", "").fingerprint(), "f2ef8235969bdb6e");
+    }
+
+    #[test]
+    fn only_edits_of_data_change_the_fingerprint() {
+        for (old, new, changes) in [
+            ("a.csv", "b.csv", true),
+            ("http://minio", "http://other", true),
+            ("{name: k.t}", "{name: k.t, nulls: delete}", true),
+            ("", "timeZone: Asia/Tokyo", true),
+            ("", "badRecords: {max: 1}", true),
+            ("{name: k.t}", "{name: k.t, nulls: unset}", false),
+            ("keys", "other-keys", false),
+            ("login", "other-login", false),
+            ("name: ring", "name: ring, load: {ignoreNodes: [b]}", false),
+            ("", "workers: {parallelism: 3, resources: {limits: {memory: 1Gi}}}", false),
+            ("", "schedule: '@daily'\nsuspend: true\nverify: full\nrerunToken: x", false),
+        ] {
+            assert_eq!(edited(old, new).fingerprint() != edited("", "").fingerprint(), changes, "{new}");
+        }
+    }
+
+    #[test]
+    fn a_refresh_takes_workers_load_and_credentials_and_nothing_else() {
+        for (old, new, taken) in [
+            ("keys", "other-keys", true),
+            ("login", "other-login", true),
+            ("name: ring", "name: ring, load: {ignoreNodes: [b]}", true),
+            ("", "workers: {parallelism: 3}", true),
+            ("a.csv", "b.csv", false),
+            ("minio', credentialsSecret: keys", "other', credentialsSecret: other-keys", false),
+            ("[a], credentialsSecret: login", "[b], credentialsSecret: other-login", false),
+        ] {
+            let (snapshot, current) = (edited("", ""), edited(old, new));
+            assert_eq!(&snapshot.refreshed_from(&current), if taken { &current } else { &snapshot }, "{new}");
+        }
+    }
 }

@@ -1,16 +1,23 @@
 //! The BulkLoad and BulkLoadRun resource types. Their doc comments are the field reference.
 
+mod definitions;
 mod duration;
 mod fingerprint;
 mod load;
 pub mod protocol;
+mod run;
 mod source;
+mod status;
 mod target;
 mod workers;
 
+pub use definitions::*;
 pub use duration::*;
+pub use fingerprint::digest;
 pub use load::*;
+pub use run::*;
 pub use source::*;
+pub use status::*;
 pub use target::*;
 pub use workers::*;
 

@@ -1,12 +1,27 @@
 //! The top of a BulkLoad's spec.
 
+use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Source, Target, Workers, is_default};
+use crate::{BulkLoadStatus, Source, Target, Workers, is_default};
 
 /// What to read, which tables to derive from it, and when.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(group = "bulkload.dev", version = "v1alpha1", kind = "BulkLoad", namespaced, status = "BulkLoadStatus")]
+#[kube(shortname = "bl", category = "bulkload", doc = "Loads files from S3 into HBase and Cassandra tables.")]
+#[kube(
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
+    printcolumn(name = "Stage", type_ = "string", json_path = ".status.progress.stage"),
+    printcolumn(name = "Tasks", type_ = "string", json_path = ".status.progress.tasks"),
+    printcolumn(name = "Rows", type_ = "integer", json_path = ".status.progress.totals.written"),
+    printcolumn(name = "Schedule", type_ = "string", json_path = ".spec.schedule"),
+    printcolumn(name = "Last success", type_ = "date", json_path = ".status.lastSuccessfulTime"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Next", type_ = "string", json_path = ".status.nextScheduleTime", priority = 1),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message", priority = 1)
+)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BulkLoadSpec {
     /// A cron line of five fields, or a name such as `@daily`. Each time that it names is a slot. Without it the load
@@ -28,7 +43,7 @@ pub struct BulkLoadSpec {
     /// How many succeeded runs to keep. Default: 3.
     #[serde(default, skip_serializing_if = "is_default")]
     pub successful_jobs_history_limit: Option<u32>,
-    /// How many failed runs to keep. Only a kept run can be retried. Default: 3.
+    /// How many failed runs to keep. Default: 3.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed_jobs_history_limit: Option<u32>,
     /// Fails a run that has not finished this many seconds after its start or its last retry. Default: 86400, a day.

@@ -1,0 +1,107 @@
+//! The CustomResourceDefinitions: the derived schemas, plus the rules that hold on Kubernetes alone.
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use crate::{BulkLoad, BulkLoadRun};
+
+/// Both definitions, BulkLoad's first.
+pub fn definitions() -> [Value; 2] {
+    [define(json!(BulkLoad::crd()), constrain_load), define(json!(BulkLoadRun::crd()), constrain_run)]
+}
+
+fn define(mut definition: Value, constrain: fn(&mut Value)) -> Value {
+    let root = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    constrain(root);
+    // Without this, kstatus takes a resource that the operator has not seen yet for finished.
+    extend(root, "status", json!({"default": {"observedGeneration": -1}}));
+    tidy(root);
+    definition.sort_all_objects();
+    definition
+}
+
+fn constrain_load(root: &mut Value) {
+    rule(root, "", "size(self.metadata.name) <= 63", "metadata.name must have at most 63 characters");
+    extend(root, "spec", json!({"required": ["sources", "staging", "targets"]}));
+    extend(root, "spec.staging", json!({"nullable": false}));
+    rule(root, "spec", "!has(self.backfill) || has(self.schedule)", "backfill needs a schedule");
+    rule(root, "spec.badRecords", "!(has(self.max) && has(self.maxPercent))", "give max or maxPercent, not both");
+
+    for (list, most) in [("spec.sources", 64), ("spec.targets", 16), ("spec.targets[].tables", 256)] {
+        let unique_names = json!({
+            "minItems": 1, "maxItems": most, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"],
+        });
+        extend(root, list, unique_names);
+        extend(root, &format!("{list}[].name"), json!({"minLength": 1, "maxLength": 255}));
+    }
+    for uri in ["spec.staging.uri", "spec.sources[].uri", "spec.sources[].waitFor.uri"] {
+        extend(root, uri, json!({"maxLength": 2048}));
+        rule(root, uri, "self.matches('^s3://[^/]+(/.*)?$')", "must look like s3://bucket/path");
+    }
+    let secret_name = json!({"maxLength": 253, "pattern": "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"});
+    for s3 in ["spec.s3", "spec.staging.s3", "spec.sources[].s3"] {
+        let endpoint = format!("{s3}.endpoint");
+        extend(root, &endpoint, json!({"maxLength": 2048}));
+        rule(root, &endpoint, "self.matches('^https?://[^/]')", "must start with http:// or https://");
+        extend(root, &format!("{s3}.credentialsSecret"), secret_name.clone());
+    }
+    extend(root, "spec.targets[].cassandra.credentialsSecret", secret_name);
+
+    rule(root, "spec.targets[]", "has(self.hbase) != has(self.cassandra)", "give either hbase or cassandra");
+    let given = |list: &str| format!("(has(self.{list}) && size(self.{list}) > 0)");
+    let one_way = format!("{} != {}", given("masters"), given("zookeeper"));
+    rule(root, "spec.targets[].hbase", &one_way, "give either masters or zookeeper");
+    rule(root, "spec.targets[].cassandra", &given("contactPoints"), "give contactPoints");
+
+    leave_open(root, "spec.workers.affinity");
+    leave_open(root, "spec.workers.tolerations[]");
+}
+
+fn constrain_run(root: &mut Value) {
+    rule(root, "spec", "self == oldSelf", "a run never changes; edit its BulkLoad");
+    leave_open(root, "spec.snapshot");
+    leave_open(root, "status.refreshed");
+}
+
+/// The schema at a path such as `spec.sources[].uri`.
+fn field<'a>(root: &'a mut Value, path: &str) -> &'a mut Value {
+    let steps = path.split_terminator('.').map(|name| format!("/properties/{}", name.replace("[]", "/items")));
+    root.pointer_mut(&steps.collect::<String>()).unwrap_or_else(|| panic!("the schema has no field {path}"))
+}
+
+fn extend(root: &mut Value, path: &str, keywords: Value) {
+    let schema = field(root, path);
+    for (keyword, value) in keywords.as_object().into_iter().flatten() {
+        schema[keyword] = value.clone();
+    }
+}
+
+fn rule(root: &mut Value, path: &str, rule: &str, message: &str) {
+    extend(root, path, json!({"x-kubernetes-validations": [{"rule": rule, "message": message}]}));
+}
+
+/// Drops a large schema that is checked elsewhere, so that the definition stays small enough for `kubectl apply`.
+fn leave_open(root: &mut Value, path: &str) {
+    let schema = field(root, path);
+    *schema = json!({
+        "type": "object", "description": schema["description"], "x-kubernetes-preserve-unknown-fields": true,
+    });
+}
+
+/// Unwraps the doc comments' lines, and turns unsigned formats, which the API server does not know, into ranges.
+fn tidy(schema: &mut Value) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    if let Some(Value::String(description)) = keywords.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
+    if let Some(Value::String(format)) = keywords.get_mut("format")
+        && format.starts_with("uint")
+    {
+        let is_32_bits = format == "uint32";
+        *format = "int64".into();
+        if is_32_bits {
+            keywords.entry("maximum").or_insert(json!(u32::MAX));
+        }
+    }
+    keywords.values_mut().for_each(tidy);
+}

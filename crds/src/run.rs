@@ -1,0 +1,147 @@
+//! One execution of a BulkLoad.
+
+use chrono::{DateTime, Utc};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BulkLoadSpec, Condition, is_default,
+    protocol::{Stage, Totals},
+};
+
+/// A snapshot of a BulkLoad, made by the operator. It never changes.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(group = "bulkload.dev", version = "v1alpha1", kind = "BulkLoadRun", namespaced, status = "BulkLoadRunStatus")]
+#[kube(shortname = "blr", category = "bulkload", doc = "One execution of a BulkLoad.")]
+#[kube(
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Stage", type_ = "string", json_path = ".status.progress.stage"),
+    printcolumn(name = "Tasks", type_ = "string", json_path = ".status.progress.tasks"),
+    printcolumn(name = "Rows", type_ = "integer", json_path = ".status.progress.totals.written"),
+    printcolumn(name = "Rate", type_ = "string", json_path = ".status.progress.rate"),
+    printcolumn(name = "Left", type_ = "string", json_path = ".status.progress.timeLeft"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Trigger", type_ = "string", json_path = ".spec.trigger", priority = 1),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message", priority = 1)
+)]
+#[serde(rename_all = "camelCase")]
+pub struct BulkLoadRunSpec {
+    /// The name of the BulkLoad.
+    pub bulk_load: String,
+    /// The run's place among the BulkLoad's runs, from 1.
+    pub number: u32,
+    /// What started the run.
+    pub trigger: Trigger,
+    /// The cron slot. A one-off has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slot: Option<DateTime<Utc>>,
+    /// Stands for the tokens that asked for the run. A receipt left under the same tokens makes it unnecessary.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request: String,
+    /// The BulkLoad's spec when the run was made.
+    pub snapshot: BulkLoadSpec,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub enum Trigger {
+    #[default]
+    Spec,
+    Schedule,
+    Backfill,
+    Rerun,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BulkLoadRunStatus {
+    /// The generation that this status describes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed_generation: i64,
+    /// `Ready`, then `Reconciling` or `Stalled` while either holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+    /// Whether the run has ended, and how.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub phase: Option<Phase>,
+    /// How many times the run was retried.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u32,
+    /// The worker image, pinned when the run starts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: String,
+    /// When the run started, or was last retried.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start_time: Option<DateTime<Utc>>,
+    /// When the run ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub completion_time: Option<DateTime<Utc>>,
+    /// Where the run is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress: Progress,
+    /// The stages that the run has begun or sized, in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stages: Vec<StageStatus>,
+    /// Since when the current stage has had no running pod.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pending_since: Option<DateTime<Utc>>,
+    /// The execution's key in staging.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plan: Option<String>,
+    /// The folder in staging that holds the bad records.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rejects: Option<String>,
+    /// The first bad records, and nodes that need a repair.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notes: Vec<String>,
+    /// The snapshot with the `workers`, `load` and credentials that the last retry took from the BulkLoad.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refreshed: Option<Box<BulkLoadSpec>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub enum Phase {
+    Running,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// The current stage, or the one at which the run ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stage: Option<Stage>,
+    /// The stage's finished tasks, such as `120/400`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tasks: String,
+    /// The stage's speed so far. Once the run has succeeded, its input over its whole time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rate: Option<String>,
+    /// How long the stage still needs at that speed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time_left: Option<String>,
+    /// When a stage last began or a task last finished.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub update_time: Option<DateTime<Utc>>,
+    /// The counts known so far, over all sources and tables.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub totals: Option<Totals>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StageStatus {
+    /// The stage.
+    pub name: Stage,
+    /// How many tasks it has.
+    pub tasks: u32,
+    /// How many of them have finished.
+    pub done: u32,
+    /// When it began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start_time: Option<DateTime<Utc>>,
+    /// When its last task finished.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub completion_time: Option<DateTime<Utc>>,
+}

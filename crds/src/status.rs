@@ -1,0 +1,148 @@
+//! A BulkLoad's status. It is also the operator's only memory of what has run, and its size is bounded.
+
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Progress, Trigger, is_default};
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BulkLoadStatus {
+    /// The generation that this status describes; -1 until the operator has seen the resource.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed_generation: i64,
+    /// `Ready`, then `Reconciling` or `Stalled` while either holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+    /// The runs in progress.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub active: Vec<RunRecord>,
+    /// Failed runs whose slot has not been loaded since: the latest 20. Older ones move to `dropped`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed: Vec<FailedRun>,
+    /// Slots that were not loaded: the latest 20 ranges. Each can be given to `backfill`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dropped: Vec<DroppedSlots>,
+    /// The run that started last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_run: Option<String>,
+    /// Where that run is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress: Progress,
+    /// The run that ended last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_finished_run: Option<String>,
+    /// When a run last succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_successful_time: Option<DateTime<Utc>>,
+    /// The latest slot that the schedule started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_schedule_time: Option<DateTime<Utc>>,
+    /// The oldest slot that has not started. It lies in the past while slots are queued.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub next_schedule_time: Option<DateTime<Utc>>,
+    /// The backfill's oldest slot that has not started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub next_backfill_time: Option<DateTime<Utc>>,
+    /// How many runs have started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run_count: u32,
+    /// The requests that the operator has acted on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub handled: Option<Handled>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunRecord {
+    /// The BulkLoadRun's name.
+    pub name: String,
+    /// Its place among the BulkLoad's runs, from 1.
+    pub number: u32,
+    /// What started it.
+    pub trigger: Trigger,
+    /// Its cron slot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slot: Option<DateTime<Utc>>,
+    /// Stands for the tokens that asked for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request: String,
+    /// How many times it was retried.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FailedRun {
+    #[serde(flatten)]
+    pub run: RunRecord,
+    /// The kind of failure.
+    pub reason: String,
+    /// Its cause.
+    pub message: String,
+    /// Whether a retry waits for its turn.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_requested: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DroppedSlots {
+    /// The first slot of the range.
+    pub from: DateTime<Utc>,
+    /// The last slot of the range.
+    pub to: DateTime<Utc>,
+    /// Why they were not loaded.
+    pub reason: DropReason,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub enum DropReason {
+    #[default]
+    QueueFull,
+    StartingDeadline,
+    ConcurrencyPolicy,
+    Failed,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Handled {
+    /// A hash of a one-off's data fields and `rerunToken`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub one_off: Option<String>,
+    /// A hash of `schedule` and `timeZone`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schedule: Option<String>,
+    /// A hash of `backfill`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backfill: Option<String>,
+    /// A schedule's `rerunToken`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rerun_token: Option<String>,
+    /// The annotation `bulkload.dev/run`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run: Option<String>,
+    /// The annotation `bulkload.dev/retry`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// `Ready`, `Reconciling` or `Stalled`.
+    pub r#type: String,
+    /// `True` or `False`.
+    pub status: String,
+    /// The cause, as one word.
+    pub reason: String,
+    /// The cause, for a person.
+    pub message: String,
+    /// The generation that the condition describes.
+    pub observed_generation: i64,
+    /// When `status` last changed.
+    pub last_transition_time: DateTime<Utc>,
+}

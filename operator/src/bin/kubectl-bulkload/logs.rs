@@ -1,0 +1,61 @@
+//! `logs`: the lines of a run's pods, each behind its stage and task.
+
+use std::{
+    collections::HashSet,
+    io::{Write, stdout},
+    time::Duration,
+};
+
+use anyhow::Result;
+use bulkload_crds::{BulkLoadRun, Phase, protocol::Stage};
+use bulkload_operator::names;
+use futures::{AsyncBufReadExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, LogParams},
+};
+
+const FOLLOWED_AT_ONCE: usize = 50;
+
+pub async fn print(client: &Client, run: &str, stage: Option<Stage>, follow: bool) -> Result<()> {
+    let pods = Api::<Pod>::default_namespaced(client.clone());
+    let stage = stage.map(|stage| format!(",{}={stage}", names::STAGE)).unwrap_or_default();
+    let started = ListParams::default().labels(&format!("{}={run}{stage}", names::RUN)).fields("status.phase!=Pending");
+    let mut printed = HashSet::new();
+    loop {
+        // Read before the pods, so that the last round misses none.
+        let current: BulkLoadRun = Api::default_namespaced(client.clone()).get(run).await?;
+        let mut new = pods.list_metadata(&started).await?.items;
+        new.retain(|pod| printed.insert(pod.uid()));
+        new.sort_by_key(|pod| (pod.creation_timestamp(), pod.name_any()));
+        let at_once = if follow { FOLLOWED_AT_ONCE } else { 1 };
+        stream::iter(new.iter().map(Ok)).try_for_each_concurrent(at_once, |pod| print_pod(&pods, pod, follow)).await?;
+
+        let phase = current.status.and_then(|status| status.phase);
+        if !follow || matches!(phase, Some(Phase::Succeeded | Phase::Failed)) {
+            if printed.is_empty() {
+                eprintln!("{run} has no such pod that has started");
+            }
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn print_pod(pods: &Api<Pod>, pod: &impl ResourceExt, follow: bool) -> Result<()> {
+    let label = |key: &str| pod.labels().get(key).map(String::as_str);
+    let task = [label(names::STAGE), label("batch.kubernetes.io/job-completion-index")];
+    let task = task.into_iter().flatten().collect::<Vec<_>>().join(" ");
+    match pods.log_stream(&pod.name_any(), &LogParams { follow, ..LogParams::default() }).await {
+        Ok(log) => {
+            let mut lines = log.lines();
+            while let Some(line) = lines.try_next().await? {
+                writeln!(stdout(), "[{task}] {line}")?;
+            }
+        }
+        // Its node may have gone, which is no reason to withhold the other pods' logs.
+        Err(error) => eprintln!("[{task}] no log: {error}"),
+    }
+    Ok(())
+}

@@ -1,0 +1,196 @@
+//! `kubectl bulkload`. It acts with the user's own rights, and asks for runs by annotation, which GitOps leaves alone.
+
+mod logs;
+mod status;
+
+use std::{env, io, path::Path};
+
+use anyhow::{Context, Result, bail};
+use bulkload_crds::{BulkLoad, BulkLoadRun, protocol::Stage};
+use bulkload_operator::{conditions::Health, names};
+use chrono::{SecondsFormat, Utc};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use kube::{
+    Api, Client, Config, ResourceExt,
+    api::{Patch, PatchParams},
+    config::KubeConfigOptions,
+};
+use serde_json::{Value, json};
+
+/// kubectl completes a plugin's arguments by calling a program of this name, which may be a link to this one.
+const COMPLETER: &str = "kubectl_complete-bulkload";
+/// Flux keeps the fields of this manager, and reverts other edits.
+const FIELD_MANAGER: &str = "flux-client-side-apply";
+
+/// Watches and steers BulkLoads.
+#[derive(Parser)]
+#[command(name = "kubectl-bulkload", version)]
+struct Arguments {
+    /// The namespace. Default: the context's.
+    #[arg(short, long, global = true)]
+    namespace: Option<String>,
+    /// The kubeconfig context. Default: the current one.
+    #[arg(long, global = true)]
+    context: Option<String>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Shows a load's health and the stages of its latest run.
+    Status {
+        name: String,
+        /// Follows the load until no run is in progress, and fails if it ends Stalled.
+        #[arg(short, long)]
+        watch: bool,
+    },
+    /// Loads again: a one-off whole, a schedule's latest slot.
+    Run { name: String },
+    /// Resumes failed runs where they stopped, with the current workers, load settings and credentials.
+    Retry {
+        name: String,
+        /// Only this run.
+        #[arg(long)]
+        run: Option<String>,
+    },
+    /// Prints the logs of a run's pods, oldest first.
+    Logs {
+        #[command(flatten)]
+        choice: RunChoice,
+        /// Only this stage.
+        #[arg(long)]
+        stage: Option<Stage>,
+        /// Goes on until the run ends.
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Shows a run's first bad records, and where all of them are.
+    Rejects(RunChoice),
+    /// Starts no new run. One in progress finishes.
+    Suspend { name: String },
+    /// Undoes suspend.
+    Resume { name: String },
+    /// Prints a completion script for the command `kubectl-bulkload`.
+    Completion { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+struct RunChoice {
+    /// The BulkLoad.
+    name: String,
+    /// The run. Default: the latest.
+    #[arg(long)]
+    run: Option<String>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> std::process::ExitCode {
+    let is_completer = env::args_os().next().is_some_and(|program| Path::new(&program).ends_with(COMPLETER));
+    let result = if is_completer { complete().await } else { execute(Arguments::parse()).await };
+    let Err(error) = result else { return std::process::ExitCode::SUCCESS };
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => eprintln!("error: {}", status.message),
+        _ => eprintln!("error: {error:#}"),
+    }
+    std::process::ExitCode::FAILURE
+}
+
+async fn connect(context: Option<String>, namespace: Option<String>) -> Result<Client> {
+    let mut config = match context {
+        Some(_) => Config::from_kubeconfig(&KubeConfigOptions { context, ..Default::default() }).await?,
+        None => Config::infer().await?,
+    };
+    config.default_namespace = namespace.unwrap_or(config.default_namespace);
+    Ok(Client::try_from(config)?)
+}
+
+async fn execute(Arguments { namespace, context, command }: Arguments) -> Result<()> {
+    let client = connect(context, namespace);
+    match command {
+        Command::Status { name, watch } => status::show(client.await?, &name, watch).await,
+        Command::Run { name } => request(client.await?, &name, names::RUN, "").await,
+        Command::Retry { name, run } => retry(client.await?, &name, run).await,
+        Command::Logs { choice, stage, follow } => {
+            let client = client.await?;
+            logs::print(&client, &choose(&client, choice).await?.name_any(), stage, follow).await
+        }
+        Command::Rejects(choice) => rejects(choose(&client.await?, choice).await?),
+        Command::Suspend { name } => suspend(client.await?, &name, true).await,
+        Command::Resume { name } => suspend(client.await?, &name, false).await,
+        Command::Completion { shell } => {
+            clap_complete::generate(shell, &mut Arguments::command(), "kubectl-bulkload", &mut io::stdout());
+            Ok(())
+        }
+    }
+}
+
+async fn patch(client: Client, name: &str, patch: Value) -> Result<BulkLoad> {
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    Ok(Api::default_namespaced(client).patch(name, &params, &Patch::Merge(patch)).await?)
+}
+
+async fn request(client: Client, name: &str, annotation: &str, prefix: &str) -> Result<()> {
+    let token = format!("{prefix}{}", Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true));
+    let load = patch(client, name, json!({"metadata": {"annotations": {annotation: token}}})).await?;
+    println!("requested; {}", if load.spec.suspend { "it starts when the load is resumed" } else { "it starts next" });
+    Ok(())
+}
+
+async fn retry(client: Client, name: &str, run: Option<String>) -> Result<()> {
+    let load: BulkLoad = Api::default_namespaced(client.clone()).get(name).await?;
+    let mut failed = load.status.iter().flat_map(|status| &status.failed);
+    if !failed.any(|failed| run.as_ref().is_none_or(|run| *run == failed.run.name)) {
+        bail!("{name} has no failed run{}", run.map(|run| format!(" named {run}")).unwrap_or_default());
+    }
+    request(client, name, names::RETRY, &run.map(|run| run + "@").unwrap_or_default()).await
+}
+
+async fn suspend(client: Client, name: &str, suspend: bool) -> Result<()> {
+    patch(client, name, json!({"spec": {"suspend": suspend}})).await?;
+    println!("{name} {}", if suspend { "suspended" } else { "resumed" });
+    Ok(())
+}
+
+async fn choose(client: &Client, RunChoice { name, run }: RunChoice) -> Result<BulkLoadRun> {
+    let load: BulkLoad = Api::default_namespaced(client.clone()).get(&name).await?;
+    let run = run.or_else(|| load.status?.last_run).with_context(|| format!("{name} has not run yet"))?;
+    Ok(Api::default_namespaced(client.clone()).get(&run).await?)
+}
+
+fn rejects(run: BulkLoadRun) -> Result<()> {
+    let (name, status) = (run.name_any(), run.status.unwrap_or_default());
+    let stopped = Health::of(&status.conditions).filter(|health| health.reason == "BadRecords");
+    for line in stopped.iter().map(|health| &health.message).chain(&status.notes) {
+        println!("{line}");
+    }
+    match status.rejects {
+        Some(folder) => println!("All of them, as JSON Lines:\n  aws s3 cp --recursive '{folder}' rejects"),
+        None if stopped.is_none() => println!("{name} has reported no bad records"),
+        None => {}
+    }
+    Ok(())
+}
+
+/// Prints the candidates for the last argument, then Cobra's directive not to offer files.
+async fn complete() -> Result<()> {
+    let words: Vec<_> = env::args().skip(1).collect();
+    let (partial, before) = words.split_last().map_or(("", &[][..]), |(last, before)| (last, before));
+    let value_of = |flags: &[&str]| Some(before.windows(2).find(|pair| flags.contains(&pair[0].as_str()))?[1].clone());
+    let root = Arguments::command();
+    let candidates: Vec<String> = match before.iter().find_map(|word| root.find_subcommand(word)) {
+        None => root.get_subcommands().map(|command| command.get_name().into()).collect(),
+        Some(command) if partial.starts_with('-') => {
+            let flags = command.get_arguments().chain(root.get_arguments());
+            flags.filter_map(|flag| Some(format!("--{}", flag.get_long()?))).collect()
+        }
+        Some(_) => {
+            let client = connect(value_of(&["--context"]), value_of(&["-n", "--namespace"])).await?;
+            let loads = Api::<BulkLoad>::default_namespaced(client).list_metadata(&Default::default()).await?;
+            loads.iter().map(ResourceExt::name_any).collect()
+        }
+    };
+    candidates.iter().filter(|word| word.starts_with(partial)).for_each(|word| println!("{word}"));
+    println!(":4");
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! Health as kstatus reads it, and the events that go with a change.
+
+use bulkload_crds::Condition;
+
+use crate::Time;
+
+const MAX_MESSAGE_BYTES: usize = 3_000;
+
+/// A run's reason while something keeps its pods from starting.
+pub const POD_PENDING: &str = "PodPending";
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum State {
+    Ready,
+    Reconciling,
+    Stalled,
+    /// Not ready, and nothing will happen until someone resumes it.
+    Suspended,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Health {
+    pub state: State,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Health {
+    pub(crate) fn new(state: State, reason: impl Into<String>, message: impl AsRef<str>) -> Self {
+        Self { state, reason: reason.into(), message: clipped(message.as_ref(), MAX_MESSAGE_BYTES) }
+    }
+
+    /// What the conditions say, unless there are none yet.
+    pub fn of(conditions: &[Condition]) -> Option<Self> {
+        let ready = conditions.iter().find(|condition| condition.r#type == "Ready")?;
+        let holds = |kind| conditions.iter().any(|condition| condition.r#type == kind && condition.status == "True");
+        let states = [("Reconciling", State::Reconciling), ("Stalled", State::Stalled), ("Ready", State::Ready)];
+        let state = states.into_iter().find(|(kind, _)| holds(*kind)).map_or(State::Suspended, |(_, state)| state);
+        Some(Self { state, reason: ready.reason.clone(), message: ready.message.clone() })
+    }
+
+    /// Ready comes first, where the printer columns look for it. Reconciling and Stalled never hold together.
+    pub(crate) fn write(&self, conditions: &mut Vec<Condition>, generation: i64, now: Time) {
+        let condition = |kind: &str, holds: bool| {
+            let status = if holds { "True" } else { "False" };
+            let unchanged = conditions.iter().find(|old| old.r#type == kind && old.status == status);
+            Condition {
+                r#type: kind.into(),
+                status: status.into(),
+                reason: self.reason.clone(),
+                message: self.message.clone(),
+                observed_generation: generation,
+                last_transition_time: unchanged.map_or(now, |old| old.last_transition_time),
+            }
+        };
+        let abnormal = match self.state {
+            State::Reconciling => Some(condition("Reconciling", true)),
+            State::Stalled => Some(condition("Stalled", true)),
+            State::Ready | State::Suspended => None,
+        };
+        *conditions = [condition("Ready", self.state == State::Ready)].into_iter().chain(abnormal).collect();
+    }
+}
+
+/// An event and a log line.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Notice {
+    pub warning: bool,
+    pub reason: String,
+    pub note: String,
+}
+
+impl Notice {
+    pub fn normal(reason: &str, note: impl Into<String>) -> Self {
+        Self { warning: false, reason: reason.into(), note: note.into() }
+    }
+
+    pub fn warning(reason: &str, note: impl Into<String>) -> Self {
+        Self { warning: true, ..Self::normal(reason, note) }
+    }
+}
+
+pub(crate) fn clipped(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes { text.into() } else { format!("{}...", &text[..text.floor_char_boundary(bytes - 3)]) }
+}

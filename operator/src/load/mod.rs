@@ -1,0 +1,113 @@
+//! The controller of BulkLoads: it decides which runs exist.
+
+mod calendar;
+mod decide;
+pub mod deletion;
+mod health;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use bulkload_crds::{BulkLoad, BulkLoadRun, BulkLoadRunSpec, BulkLoadStatus, RunRecord};
+use kube::{
+    Resource, ResourceExt,
+    api::{ObjectMeta, Patch, PatchParams},
+    runtime::controller::Action,
+};
+use serde_json::json;
+
+use self::decide::{Step, decide};
+use crate::{
+    cluster::{CachedLoad, CachedRun, Cluster, Result, now, patch_metadata, wake_at},
+    conditions::{Health, Notice, State},
+    names,
+};
+
+pub async fn reconcile(cached: Arc<CachedLoad>, cluster: Arc<Cluster>) -> Result<Action> {
+    if cluster.runs.wait_until_ready().await.is_err() {
+        return Ok(Action::await_change());
+    }
+    let namespace = &cached.meta().namespace;
+    let neighbours = cluster.runs.state_filter(|run| run.meta().namespace == *namespace);
+    let runs: Vec<&BulkLoadRun> = neighbours.iter().filter_map(|run| run.0.as_ref().ok()).collect();
+    if cached.meta().deletion_timestamp.is_some() {
+        return deletion::finish(&cached, &runs, &cluster).await;
+    }
+    let load = match &cached.0 {
+        Ok(load) => load,
+        Err(invalid) => return report_undecodable(&cached, &invalid.error, &cluster).await,
+    };
+
+    let decision = decide(load, &runs, &cluster.settings, now());
+    if load.status.as_ref() != Some(&decision.status) {
+        cluster.write_status(load, &decision.status).await?;
+        cluster.announce(load, decision.notices).await;
+    } else if !decision.steps.is_empty() && !cluster.is_current(load).await? {
+        // An old status may list a run that has since ended and been removed.
+        return Ok(Action::await_change());
+    }
+    for step in decision.steps {
+        match step {
+            Step::Create(record) => {
+                deletion::hold(load, &cluster).await?;
+                if let Err(error) = cluster.create(&build_run(load, &record)).await {
+                    cluster.announce(load, [Notice::warning("RunNotCreated", error.to_string())]).await;
+                    return Err(error);
+                }
+            }
+            Step::Retry(record) => {
+                let granted = json!({"annotations": {names::RETRIES: record.retries.to_string()}});
+                patch_metadata(&cluster.beside::<CachedRun>(load), &record.name, granted).await?;
+            }
+            Step::Delete(name) => cluster.delete::<CachedRun>(load, &name).await?,
+        }
+    }
+    Ok(wake_at(decision.wake))
+}
+
+fn build_run(load: &BulkLoad, record: &RunRecord) -> BulkLoadRun {
+    BulkLoadRun {
+        metadata: ObjectMeta {
+            name: Some(record.name.clone()),
+            namespace: load.namespace(),
+            labels: Some([(names::LOAD.into(), load.name_any())].into()),
+            annotations: Some([(names::RETRIES.into(), record.retries.to_string())].into()),
+            owner_references: Some(load.controller_owner_ref(&()).into_iter().collect()),
+            ..ObjectMeta::default()
+        },
+        spec: BulkLoadRunSpec {
+            bulk_load: load.name_any(),
+            number: record.number,
+            trigger: record.trigger,
+            slot: record.slot,
+            request: record.request.clone(),
+            snapshot: load.spec.clone(),
+        },
+        status: None,
+    }
+}
+
+/// Marks a spec that the CRD admits and our types don't, and leaves the rest of its status as it is.
+async fn report_undecodable(load: &CachedLoad, error: &str, cluster: &Cluster) -> Result<Action> {
+    #[derive(Clone, Debug, serde::Deserialize, Resource)]
+    #[resource(inherit = BulkLoad)]
+    struct StatusOnly {
+        metadata: ObjectMeta,
+        status: BulkLoadStatus,
+    }
+    let api = cluster.beside::<StatusOnly>(load);
+    let old = api.get(&load.name_any()).await?.status.conditions;
+    let (mut conditions, generation) = (old.clone(), load.meta().generation.unwrap_or_default());
+    Health::new(State::Stalled, health::INVALID_SPEC, error).write(&mut conditions, generation, now());
+    if conditions != old {
+        let patch = json!({
+            "metadata": {"resourceVersion": load.resource_version()},
+            "status": {"observedGeneration": generation, "conditions": conditions},
+        });
+        api.patch_status(&load.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+        cluster.announce(load, [Notice::warning(health::INVALID_SPEC, error)]).await;
+    }
+    Ok(Action::await_change())
+}

@@ -1,0 +1,161 @@
+//! Which slot of a schedule starts next, and which are dropped.
+//!
+//! `status.nextScheduleTime` is the cursor: every earlier slot has started or is listed as dropped.
+
+use std::iter::successors;
+
+use bulkload_crds::{ConcurrencyPolicy, DropReason, DroppedSlots, RunRecord, Trigger, digest, protocol::Stage};
+use chrono::TimeDelta;
+
+use super::{
+    calendar::Calendar,
+    decide::{Ledger, MAX_LISTED},
+};
+use crate::{Time, conditions::Notice, from_kubernetes, names, show};
+
+/// The most slots that wait under `Queue`.
+pub const MAX_QUEUED: usize = 100;
+/// The most runs at once under `Allow`.
+const MAX_ACTIVE: usize = 10;
+
+impl<'a> Ledger<'a> {
+    /// Starts at most one run: a retry, else a rerun, else the schedule's oldest slot, else the backfill's.
+    pub fn advance_schedule(&mut self, calendar: &Calendar) {
+        self.follow_edits(calendar);
+        self.drop_missed_slots(calendar);
+        self.start_retry();
+        self.start_rerun(calendar);
+        self.start_due_slot(calendar);
+        self.start_backfill_slot(calendar);
+    }
+
+    fn follow_edits(&mut self, calendar: &Calendar) {
+        let spec = &self.load.spec;
+        self.handled.one_off = None;
+        let schedule = Some(digest(&serde_json::json!([spec.schedule, spec.time_zone]).to_string()));
+        if self.handled.schedule != schedule {
+            // A new line reaches back only over time for which the old one still owed a run. A resource that was
+            // created while the operator was down owes runs from then.
+            let is_new = self.status.observed_generation < 1;
+            let created = self.load.metadata.creation_timestamp.as_ref().filter(|_| is_new).map(from_kubernetes);
+            let owed = self.status.next_schedule_time.or(created).map_or(self.now, |owed| owed.min(self.now));
+            let after_last = self.status.last_schedule_time.map_or(owed, |last| last + TimeDelta::seconds(1));
+            self.status.next_schedule_time = calendar.at_or_after(owed.max(after_last));
+            self.handled.schedule = schedule;
+            self.status.next_backfill_time = self.status.next_backfill_time.and_then(|next| calendar.at_or_after(next));
+        }
+        let backfill = spec.backfill.as_ref().map(|backfill| digest(&serde_json::json!(backfill).to_string()));
+        if self.handled.backfill != backfill {
+            self.status.next_backfill_time = calendar.backfill.map(|(first, _)| first);
+            self.handled.backfill = backfill;
+        }
+        self.end_backfill(calendar);
+    }
+
+    pub fn due_slot(&self) -> Option<Time> {
+        self.status.next_schedule_time.filter(|slot| *slot <= self.now)
+    }
+
+    fn drop_missed_slots(&mut self, calendar: &Calendar) {
+        if self.due_slot().is_none() {
+            return;
+        }
+        let spec = &self.load.spec;
+        if let Some(seconds) = spec.starting_deadline_seconds {
+            let oldest_in_time = calendar.at_or_after(self.now - TimeDelta::seconds(seconds.into()));
+            self.drop_until(oldest_in_time, DropReason::StartingDeadline, calendar);
+        }
+        let (kept, reason) = match spec.concurrency_policy {
+            ConcurrencyPolicy::Queue => (MAX_QUEUED, DropReason::QueueFull),
+            _ => (1, DropReason::ConcurrencyPolicy),
+        };
+        let latest_first = successors(calendar.at_or_before(self.now), |slot| calendar.before(*slot));
+        let oldest_kept = latest_first.take_while(|slot| Some(*slot) >= self.status.next_schedule_time).nth(kept - 1);
+        self.drop_until(oldest_kept, reason, calendar);
+    }
+
+    /// Moves the cursor forward to `kept`.
+    fn drop_until(&mut self, kept: Option<Time>, reason: DropReason, calendar: &Calendar) {
+        if let (Some(from), Some(kept)) = (self.status.next_schedule_time, kept)
+            && from < kept
+        {
+            self.drop_slots(from, calendar.before(kept).unwrap_or(from), reason, calendar.before(from));
+            self.status.next_schedule_time = Some(kept);
+        }
+    }
+
+    /// Extends the last range if it ends at `previous`, the slot before `from`.
+    pub fn drop_slots(&mut self, from: Time, to: Time, reason: DropReason, previous: Option<Time>) {
+        let note = format!("dropped the slots from {} to {}: {reason:?}", show(from), show(to));
+        self.notices.push(Notice::warning("SlotsDropped", note));
+        let dropped = &mut self.status.dropped;
+        match dropped.last_mut() {
+            Some(last) if last.reason == reason && Some(last.to) == previous => last.to = to,
+            _ => dropped.push(DroppedSlots { from, to, reason }),
+        }
+        dropped.drain(..dropped.len().saturating_sub(MAX_LISTED));
+    }
+
+    /// The tokens that ask for the latest slot again and have not been acted on.
+    pub fn rerun_tokens(&self) -> [Option<&'a String>; 2] {
+        let token = self.load.spec.rerun_token.as_ref().filter(|token| Some(*token) != self.handled.rerun_token.as_ref());
+        [token, self.requested(names::RUN, &self.handled.run)]
+    }
+
+    fn start_rerun(&mut self, calendar: &Calendar) {
+        let tokens @ [token, manual] = self.rerun_tokens();
+        let latest = || self.status.last_schedule_time.or_else(|| calendar.before(self.status.next_schedule_time?));
+        if tokens != [None, None]
+            && self.may_start()
+            && let Some(slot) = latest()
+        {
+            self.handled.rerun_token = token.cloned().or(self.handled.rerun_token.take());
+            self.handled.run = manual.cloned().or(self.handled.run.take());
+            // With the run's number, a token that returns to an earlier value still loads again.
+            let request = serde_json::json!([tokens, self.status.run_count]).to_string();
+            self.start(Trigger::Rerun, Some(slot), format!("rerun-{}/", digest(&request)));
+        }
+    }
+
+    fn start_due_slot(&mut self, calendar: &Calendar) {
+        let Some(slot) = self.due_slot().filter(|_| !self.load.spec.suspend) else { return };
+        let scheduled = self.status.active.iter().position(|record| record.trigger == Trigger::Schedule);
+        let starts = match (self.load.spec.concurrency_policy, scheduled) {
+            (ConcurrencyPolicy::Allow, _) => self.status.active.len() < MAX_ACTIVE,
+            (ConcurrencyPolicy::Forbid, Some(_)) => {
+                self.drop_until(calendar.after(slot), DropReason::ConcurrencyPolicy, calendar);
+                false
+            }
+            (ConcurrencyPolicy::Replace, Some(index)) if !self.has_begun_loading(&self.status.active[index]) => {
+                if let Some(replaced) = self.status.active.remove(index).slot {
+                    self.drop_slots(replaced, replaced, DropReason::ConcurrencyPolicy, calendar.before(replaced));
+                }
+                self.is_idle()
+            }
+            _ => self.is_idle(),
+        };
+        if starts {
+            (self.status.last_schedule_time, self.status.next_schedule_time) = (Some(slot), calendar.after(slot));
+            self.start(Trigger::Schedule, Some(slot), String::new());
+        }
+    }
+
+    fn has_begun_loading(&self, record: &RunRecord) -> bool {
+        self.run_of(record).and_then(|run| run.status.as_ref()?.progress.stage) >= Some(Stage::Load)
+    }
+
+    fn start_backfill_slot(&mut self, calendar: &Calendar) {
+        let Some(slot) = self.status.next_backfill_time.filter(|_| self.may_start()) else { return };
+        let token = self.load.spec.backfill.as_ref().and_then(|backfill| backfill.rerun_token.as_ref());
+        let request = token.map(|token| format!("backfill-{}/", digest(token))).unwrap_or_default();
+        self.start(Trigger::Backfill, Some(slot), request);
+        self.status.next_backfill_time = calendar.after(slot);
+        self.end_backfill(calendar);
+    }
+
+    /// A backfill ends at its last slot, or where the schedule takes over.
+    fn end_backfill(&mut self, calendar: &Calendar) {
+        let (last, scheduled) = (calendar.backfill.map(|(_, last)| last), self.status.next_schedule_time);
+        self.status.next_backfill_time.take_if(|next| Some(*next) > last || Some(*next) >= scheduled);
+    }
+}

@@ -1,0 +1,243 @@
+//! What a run does next, from its status, its current Job and the time.
+//!
+//! ```text
+//! new ─► Running: plan ─► scan ─► cut ─► write ─► load ─► verify ─► clean ─► Succeeded
+//!          ▲  │    └───────────── a receipt in staging ─────────────────────────▲
+//!    retry │  ▼
+//!         Failed
+//! ```
+//!
+//! Entering a stage only writes status. That write wakes the run again, which then finds the stage's Job missing.
+
+use bulkload_crds::{
+    BulkLoadRun, BulkLoadRunStatus, BulkLoadSpec, Duration, Phase, StageStatus,
+    protocol::{Outcome, Stage},
+};
+use chrono::TimeDelta;
+use indicatif::BinaryBytes;
+
+use super::{granted_retries, observe::Observed};
+use crate::{
+    Settings, Time,
+    conditions::{Health, Notice, POD_PENDING, State},
+};
+
+const DEFAULT_DEADLINE_SECONDS: u32 = 86_400;
+const DEFAULT_PENDING_SECONDS: u32 = 900;
+const MAX_NOTES: usize = 10;
+/// What keeps a pod from starting shows only in events, which are not watched.
+const POLL: TimeDelta = TimeDelta::seconds(5);
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    CreateJob,
+    DeleteJob,
+}
+
+#[derive(Debug)]
+pub struct Decision {
+    pub status: BulkLoadRunStatus,
+    pub step: Option<Step>,
+    pub notices: Vec<Notice>,
+    pub wake: Option<Time>,
+}
+
+/// The spec that the run's pods get.
+pub fn spec<'a>(run: &'a BulkLoadRun, status: &'a BulkLoadRunStatus) -> &'a BulkLoadSpec {
+    status.refreshed.as_deref().unwrap_or(&run.spec.snapshot)
+}
+
+/// Starts a new run, or resumes a failed one at the stage where it stopped. `current` is its BulkLoad's spec.
+pub fn start(run: &BulkLoadRun, current: Option<&BulkLoadSpec>, settings: &Settings, now: Time) -> Decision {
+    let mut progress = Progression::of(run, now);
+    let status = &mut progress.status;
+    if status.phase.is_some() {
+        let refreshed = current.map(|current| run.spec.snapshot.refreshed_from(current));
+        status.refreshed = refreshed.filter(|refreshed| *refreshed != run.spec.snapshot).map(Box::new);
+    }
+    // Only staged files tie a run to an image, so a retry can leave behind one that could not be pulled. The pin is
+    // in status because whoever may create a run must not choose what its pods execute.
+    if status.plan.is_none() {
+        status.image = settings.worker_image.clone();
+    }
+    status.retries = granted_retries(run);
+    (status.phase, status.start_time, status.completion_time) = (Some(Phase::Running), Some(now), None);
+    let stage = status.progress.stage.unwrap_or(Stage::Plan);
+    progress.enter(stage)
+}
+
+pub fn advance(run: &BulkLoadRun, observed: Observed, settings: &Settings, now: Time) -> Decision {
+    let mut progress = Progression::of(run, now);
+    if let Some(refusal) = settings.refusal(spec(run, &progress.status)) {
+        return progress.fail("InvalidSpec", refusal, Some(Step::DeleteJob));
+    }
+    match observed {
+        Observed::Missing => progress.wait(0, false, None, Some(Step::CreateJob)),
+        Observed::Active { done, running, obstacle } => progress.wait(done, running, obstacle, None),
+        Observed::Succeeded(Some(outcome)) => progress.complete(outcome),
+        Observed::Succeeded(None) if progress.stage().is_indexed() => progress.complete(Outcome::default()),
+        // The pod has gone, and its report with it. A stage that is run again says the same.
+        Observed::Succeeded(None) => progress.wait(0, false, None, Some(Step::DeleteJob)),
+        Observed::Failed { reason, message, outcome } => {
+            progress.absorb(outcome);
+            progress.fail(&reason, message, None)
+        }
+    }
+}
+
+struct Progression<'a> {
+    run: &'a BulkLoadRun,
+    status: BulkLoadRunStatus,
+    now: Time,
+}
+
+impl<'a> Progression<'a> {
+    fn of(run: &'a BulkLoadRun, now: Time) -> Self {
+        Self { run, status: run.status.clone().unwrap_or_default(), now }
+    }
+
+    fn stage(&self) -> Stage {
+        self.status.progress.stage.unwrap_or(Stage::Plan)
+    }
+
+    /// A stage that nobody has sized has one task.
+    fn entry(&mut self, name: Stage) -> &mut StageStatus {
+        let stages = &mut self.status.stages;
+        let index = stages.binary_search_by_key(&name, |stage| stage.name).unwrap_or_else(|index| {
+            stages.insert(index, StageStatus { name, tasks: 1, done: 0, start_time: None, completion_time: None });
+            index
+        });
+        &mut stages[index]
+    }
+
+    fn enter(mut self, stage: Stage) -> Decision {
+        self.status.progress.stage = Some(stage);
+        self.status.pending_since = Some(self.now);
+        self.entry(stage).start_time = Some(self.now);
+        self.count_tasks(0);
+        let notice = Notice::normal("StageStarted", format!("{stage}, tasks: {}", self.entry(stage).tasks));
+        let health = self.running();
+        self.conclude(health, Some(notice), None, None)
+    }
+
+    fn running(&self) -> Health {
+        Health::new(State::Reconciling, "Running", format!("{} {}", self.stage(), self.status.progress.tasks))
+    }
+
+    fn count_tasks(&mut self, done: u32) {
+        let (stage, now) = (self.stage(), self.now);
+        let entry = self.entry(stage);
+        entry.done = done.min(entry.tasks);
+        let (done, tasks) = (entry.done, entry.tasks);
+        let seconds = (now - entry.start_time.unwrap_or(now)).as_seconds_f64().max(1.0);
+
+        let progress = &mut self.status.progress;
+        let bytes = progress.totals.as_ref().and_then(|totals| match stage {
+            Stage::Scan => Some(totals.input_bytes),
+            Stage::Write => Some(totals.shuffled_bytes),
+            Stage::Load => Some(totals.file_bytes),
+            _ => None,
+        });
+        let share = (done > 0).then(|| f64::from(done) / f64::from(tasks));
+        progress.tasks = format!("{done}/{tasks}");
+        progress.rate = bytes.zip(share).map(|(bytes, share)| rate(bytes as f64 * share, seconds));
+        let left = share.filter(|_| done < tasks).map(|share| seconds / share - seconds);
+        progress.time_left = left.map(|left| Duration::from_secs(left.round() as u64).to_string());
+        progress.update_time = Some(now);
+    }
+
+    fn wait(mut self, done: u32, running: bool, obstacle: Option<String>, step: Option<Step>) -> Decision {
+        if done != self.entry(self.stage()).done {
+            self.count_tasks(done);
+            self.status.pending_since = None;
+        }
+        self.status.pending_since = (!running).then(|| self.status.pending_since.unwrap_or(self.now));
+
+        let spec = spec(self.run, &self.status);
+        let limit = spec.active_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS);
+        let patience = spec.workers.pending_deadline_seconds.unwrap_or(DEFAULT_PENDING_SECONDS);
+        let deadline = self.status.start_time.unwrap_or(self.now) + TimeDelta::seconds(limit.into());
+        if self.now >= deadline {
+            let message = format!("the run took longer than spec.activeDeadlineSeconds, {limit}");
+            return self.fail("DeadlineExceeded", message, Some(Step::DeleteJob));
+        }
+        // A Job that is yet to be made has had no chance, however long the operator was away.
+        if step.is_some() {
+            self.status.pending_since = Some(self.now);
+        }
+        if self.status.pending_since.is_some_and(|since| (self.now - since).num_seconds() >= patience.into()) {
+            let cause = obstacle.map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
+            let message = format!("no pod started within spec.workers.pendingDeadlineSeconds, {patience}{cause}");
+            return self.fail("PodNotStarted", message, Some(Step::DeleteJob));
+        }
+
+        let health = match obstacle {
+            Some(obstacle) => Health::new(State::Reconciling, POD_PENDING, format!("{}: {obstacle}", self.stage())),
+            None => self.running(),
+        };
+        let was_pending = Health::of(&self.status.conditions).is_some_and(|old| old.reason == POD_PENDING);
+        let notice = (health.reason == POD_PENDING && !was_pending).then(|| Notice::warning(POD_PENDING, &health.message));
+        let wake = if running { deadline } else { self.now + POLL };
+        self.conclude(health, notice, step, Some(wake))
+    }
+
+    fn absorb(&mut self, outcome: Outcome) {
+        let status = &mut self.status;
+        status.plan = outcome.plan.or(status.plan.take());
+        status.rejects = outcome.rejects.or(status.rejects.take());
+        status.progress.totals = outcome.totals.or(status.progress.totals.take());
+        for note in outcome.notes {
+            if status.notes.len() < MAX_NOTES && !status.notes.contains(&note) {
+                status.notes.push(note);
+            }
+        }
+        for (stage, tasks) in outcome.completions {
+            self.entry(stage).tasks = tasks;
+        }
+    }
+
+    fn complete(mut self, outcome: Outcome) -> Decision {
+        let (stage, finished) = (self.stage(), outcome.finished);
+        self.absorb(outcome);
+        self.count_tasks(u32::MAX);
+        self.entry(stage).completion_time = Some(self.now);
+        let is_skipped = |next: Stage| self.status.stages.iter().any(|entry| entry.name == next && entry.tasks == 0);
+        if let Some(next) = Stage::RUN.into_iter().find(|next| !finished && *next > stage && !is_skipped(*next)) {
+            return self.enter(next);
+        }
+
+        let totals = self.status.progress.totals.clone().unwrap_or_default();
+        let counts = format!("read {} records, rejected {}, wrote {} rows", totals.read, totals.rejected, totals.written);
+        let health = if stage == Stage::Plan {
+            Health::new(State::Ready, "AlreadyLoaded", format!("staging has the receipt of a run that {counts}"))
+        } else {
+            let started = self.status.start_time.filter(|_| self.status.retries == 0);
+            let seconds = started.map(|started| (self.now - started).as_seconds_f64().max(1.0));
+            self.status.progress.rate = seconds.map(|seconds| rate(totals.input_bytes as f64, seconds));
+            Health::new(State::Ready, "Loaded", counts)
+        };
+        self.end(Phase::Succeeded, health, None)
+    }
+
+    fn fail(self, reason: &str, message: String, step: Option<Step>) -> Decision {
+        let health = Health::new(State::Stalled, reason, format!("{} failed: {message}", self.stage()));
+        self.end(Phase::Failed, health, step)
+    }
+
+    fn end(mut self, phase: Phase, health: Health, step: Option<Step>) -> Decision {
+        (self.status.phase, self.status.completion_time) = (Some(phase), Some(self.now));
+        (self.status.pending_since, self.status.progress.time_left) = (None, None);
+        let notice = Notice { warning: phase == Phase::Failed, ..Notice::normal(&health.reason, &health.message) };
+        self.conclude(health, Some(notice), step, None)
+    }
+
+    fn conclude(mut self, health: Health, notice: Option<Notice>, step: Option<Step>, wake: Option<Time>) -> Decision {
+        self.status.observed_generation = self.run.metadata.generation.unwrap_or_default();
+        health.write(&mut self.status.conditions, self.status.observed_generation, self.now);
+        Decision { status: self.status, step, notices: notice.into_iter().collect(), wake }
+    }
+}
+
+fn rate(bytes: f64, seconds: f64) -> String {
+    format!("{}/s", BinaryBytes((bytes / seconds) as u64))
+}

@@ -1,0 +1,216 @@
+//! A run's decisions, and the Jobs that it reads and makes.
+
+use bulkload_crds::{
+    BulkLoadRun, BulkLoadRunSpec, BulkLoadRunStatus, Phase,
+    protocol::{Assignment, Stage},
+};
+use chrono::TimeDelta;
+use kube::ResourceExt;
+use serde_json::{Value, from_value, json};
+
+use super::{
+    decide::{self, Step},
+    has_work, job,
+    observe::{Observed, classify},
+};
+use crate::{
+    Settings, Time,
+    conditions::Health,
+    fixtures::{settings, spec, time},
+    names,
+};
+
+struct Run {
+    run: BulkLoadRun,
+    now: Time,
+}
+
+impl Run {
+    fn new(fields: &str) -> Self {
+        let mut run = BulkLoadRun::new("load-1", BulkLoadRunSpec { snapshot: spec(fields), ..Default::default() });
+        (run.metadata.uid, run.metadata.namespace) = (Some("1".into()), Some("ads".into()));
+        let now = time("01-01 00:00");
+        run.status = Some(decide::start(&run, None, &settings(), now).status);
+        Self { run, now }
+    }
+
+    /// At the start of scan, which has `tasks` tasks and a MiB for each.
+    fn scanning(fields: &str, tasks: u64) -> Self {
+        let mut run = Self::new(fields);
+        run.report(json!({"plan": "p", "completions": {"scan": tasks}, "totals": {"inputBytes": tasks << 20}}));
+        run
+    }
+
+    fn see(&mut self, seconds_later: i64, observed: Observed) -> Option<Step> {
+        self.now += TimeDelta::seconds(seconds_later);
+        let decision = decide::advance(&self.run, observed, &settings(), self.now);
+        self.run.status = Some(decision.status);
+        decision.step
+    }
+
+    fn report(&mut self, outcome: Value) {
+        self.see(1, Observed::Succeeded(Some(from_value(outcome).unwrap())));
+    }
+
+    fn status(&self) -> &BulkLoadRunStatus {
+        self.run.status.as_ref().unwrap()
+    }
+
+    fn health(&self) -> Health {
+        Health::of(&self.status().conditions).unwrap()
+    }
+
+    fn job(&self) -> Value {
+        json!(job::stage(&self.run, self.status(), &settings()))
+    }
+
+    fn assignment(&self) -> Assignment {
+        let job = self.job();
+        serde_json::from_str(job["spec"]["template"]["metadata"]["annotations"][names::ASSIGNMENT].as_str().unwrap())
+            .unwrap()
+    }
+}
+
+fn active(done: u32) -> Observed {
+    Observed::Active { done, running: true, obstacle: None }
+}
+
+fn blocked() -> Observed {
+    Observed::Active { done: 0, running: false, obstacle: Some("ImagePullBackOff: no such image".into()) }
+}
+
+#[test]
+fn stages_follow_each_other_with_the_sizes_that_plan_and_cut_report() {
+    let mut run = Run::scanning("", 3);
+    let mut jobs = Vec::new();
+    while has_work(&run.run) {
+        assert_eq!(run.see(0, Observed::Missing), Some(Step::CreateJob));
+        let (stage, job) = (run.status().progress.stage.unwrap(), run.job());
+        jobs.push(format!("{stage} {} {}", job["spec"]["completions"], job["spec"]["completionMode"] == "Indexed"));
+        assert_eq!(run.assignment().plan.as_deref(), Some("p"));
+        run.report(match stage {
+            Stage::Cut => json!({"completions": {"write": 5, "load": 2, "verify": 0}}),
+            Stage::Clean => json!({"finished": true, "totals": {"read": 9, "rejected": 1, "written": 8}}),
+            _ => json!({}),
+        });
+    }
+    assert_eq!(jobs, ["scan 3 true", "cut 1 false", "write 5 true", "load 2 true", "clean 1 false"]);
+    assert_eq!(run.health().message, "read 9 records, rejected 1, wrote 8 rows");
+}
+
+#[test]
+fn a_receipt_ends_the_run_at_plan() {
+    let mut run = Run::new("");
+    run.report(json!({"finished": true}));
+    assert_eq!((run.status().phase, run.health().reason.as_str()), (Some(Phase::Succeeded), "AlreadyLoaded"));
+}
+
+#[test]
+fn a_report_that_was_lost_with_its_pod_is_asked_for_again() {
+    let mut run = Run::new("");
+    assert_eq!(run.see(1, Observed::Succeeded(None)), Some(Step::DeleteJob));
+    assert_eq!((run.see(1, Observed::Missing), run.status().progress.stage), (Some(Step::CreateJob), Some(Stage::Plan)));
+}
+
+/// argo-workflows 1186.
+#[test]
+fn status_shows_progress_and_stays_small_at_ten_thousand_tasks() {
+    let mut run = Run::scanning("", 10_000);
+    run.see(100, active(2_500));
+    let progress = &run.status().progress;
+    assert_eq!(progress.tasks, "2500/10000");
+    assert_eq!((progress.rate.as_deref(), progress.time_left.as_deref()), (Some("25.00 MiB/s"), Some("5m")));
+    assert!(json!(run.status()).to_string().len() < 1_500);
+
+    let before = run.status().clone();
+    run.see(60, active(2_500));
+    assert_eq!(run.status(), &before, "time alone writes nothing");
+}
+
+/// kubernetes 101584.
+#[test]
+fn a_pod_that_cannot_start_is_named_then_fails_the_run_and_a_retry_takes_the_corrected_image() {
+    let mut run = Run::new("");
+    assert_eq!(run.see(899, blocked()), None);
+    assert_eq!(run.health().message, "plan: ImagePullBackOff: no such image");
+    assert_eq!((run.see(1, blocked()), run.health().reason.as_str()), (Some(Step::DeleteJob), "PodNotStarted"));
+
+    let corrected = Settings { worker_image: "bulkload:2".into(), ..settings() };
+    assert_eq!(decide::start(&run.run, None, &corrected, run.now).status.image, "bulkload:2");
+}
+
+#[test]
+fn the_pending_deadline_starts_anew_whenever_a_pod_has_run() {
+    let mut run = Run::scanning("", 2);
+    run.see(800, blocked());
+    run.see(1, active(0));
+    run.see(5_000, blocked());
+    assert_eq!(run.see(899, blocked()), None);
+}
+
+#[test]
+fn a_retry_after_the_deadline_resumes_at_its_stage_with_the_pinned_image_and_the_current_workers() {
+    let mut run = Run::scanning("activeDeadlineSeconds: 60", 2);
+    let (first, identity) = (run.job(), run.assignment().identity);
+    assert_eq!((run.see(60, active(1)), run.health().reason.as_str()), (Some(Step::DeleteJob), "DeadlineExceeded"));
+    assert!(!has_work(&run.run));
+
+    run.run.annotations_mut().insert(names::RETRIES.into(), "1".into());
+    assert!(has_work(&run.run));
+    let upgraded = Settings { worker_image: "bulkload:2".into(), ..settings() };
+    let current = spec("workers: {parallelism: 1}, badRecords: {max: 5}");
+    run.run.status = Some(decide::start(&run.run, Some(&current), &upgraded, run.now).status);
+    assert_eq!(run.see(1, Observed::Missing), Some(Step::CreateJob));
+    let second = run.job();
+    assert_ne!(first["metadata"]["name"], second["metadata"]["name"]);
+    assert_eq!((&first["spec"]["parallelism"], &second["spec"]["parallelism"]), (&json!(2), &json!(1)));
+    assert_eq!(second["spec"]["template"]["spec"]["containers"][0]["image"], "bulkload:1");
+    assert_eq!((run.assignment().identity, run.assignment().spec.bad_records.max), (identity, None));
+}
+
+#[test]
+fn a_run_made_by_hand_gets_no_service_account_that_a_bulkload_could_not() {
+    let mut run = Run::new("workers: {serviceAccountName: admin}");
+    assert_ne!(run.see(0, Observed::Missing), Some(Step::CreateJob));
+    assert_eq!(run.status().phase, Some(Phase::Failed));
+}
+
+#[test]
+fn pods_take_the_specs_placement_scratch_and_secrets_but_keep_our_labels() {
+    let job = Run::new(
+        "s3: {credentialsSecret: keys}, workers: {labels: {team: ads, bulkload.dev/run: other}, \
+         nodeSelector: {disk: ssd}, tolerations: [{key: spot}], scratch: {size: 5Gi, storageClassName: fast}}",
+    )
+    .job();
+    let (labels, pod) = (&job["spec"]["template"]["metadata"]["labels"], &job["spec"]["template"]["spec"]);
+    assert_eq!((&labels["team"], &labels[names::RUN]), (&json!("ads"), &json!("load-1")));
+    assert_eq!((&pod["nodeSelector"], &pod["tolerations"]), (&json!({"disk": "ssd"}), &json!([{"key": "spot"}])));
+    assert_eq!(pod["volumes"][1]["ephemeral"]["volumeClaimTemplate"]["spec"]["storageClassName"], "fast");
+    assert_eq!(pod["containers"][0]["volumeMounts"][2]["mountPath"], "/etc/bulkload-secrets/keys");
+    assert_eq!(pod["automountServiceAccountToken"], false);
+}
+
+#[test]
+fn a_failed_job_is_explained_by_its_most_telling_pod() {
+    let ended = |code: i32, reason: &str, message: &str| {
+        let state = json!({"terminated": {"exitCode": code, "reason": reason, "message": message}});
+        json!({"containerStatuses": [{"name": "worker", "state": state}]})
+    };
+    let report = |reason: &str| json!({"failure": {"reason": reason, "message": "cause"}}).to_string();
+    let mut statuses = Vec::new();
+    for (status, expected_reason, expected_text) in [
+        (json!({}), "WorkerFailed", "has failed indexes"),
+        (ended(137, "Error", ""), "WorkerFailed", "code 137"),
+        (ended(101, "Error", "panicked"), "WorkerFailed", "panicked"),
+        (ended(1, "Error", &report("Unavailable")), "Unavailable", "cause"),
+        (ended(137, "OOMKilled", ""), "OutOfMemory", "spec.workers.resources.limits.memory"),
+        (ended(2, "Error", &report("BadInput")), "BadInput", "cause"),
+    ] {
+        statuses.insert(0, json!({"metadata": {"name": "pod"}, "status": status}));
+        let failed = json!({"type": "Failed", "status": "True", "message": "has failed indexes"});
+        let job = from_value(json!({"status": {"conditions": [failed]}})).unwrap();
+        let observed = classify(&job, &from_value::<Vec<_>>(json!(statuses)).unwrap());
+        let Observed::Failed { reason, message, .. } = observed else { panic!("{observed:?}") };
+        assert!(reason == expected_reason && message.contains(expected_text), "{reason}: {message}");
+    }
+}

@@ -1,0 +1,42 @@
+//! What the administrator decides.
+
+use bulkload_crds::{BulkLoadSpec, Resources};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Settings {
+    /// The image of the worker pods.
+    #[arg(long)]
+    pub worker_image: String,
+    /// Its pull policy.
+    #[arg(long)]
+    pub worker_pull_policy: Option<String>,
+    /// A pull Secret that the worker pods name. May be repeated.
+    #[arg(long = "worker-pull-secret")]
+    pub worker_pull_secrets: Vec<String>,
+    /// A service account that a spec may use. May be repeated.
+    #[arg(long = "worker-service-account")]
+    pub worker_service_accounts: Vec<String>,
+    /// The resources of workers whose spec gives none, as JSON.
+    #[arg(long, default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Resources>(text))]
+    pub worker_resources: Resources,
+    /// Acts only while holding the Lease of this name in the operator's namespace.
+    #[arg(long)]
+    pub lease: Option<String>,
+    /// The port of /metrics, /healthz and /readyz.
+    #[arg(long, default_value_t = 8080)]
+    pub port: u16,
+}
+
+impl Settings {
+    /// Why the spec's pods may not run, if so. A pod acts with its account's cloud role, so the choice is limited.
+    pub(crate) fn refusal(&self, spec: &BulkLoadSpec) -> Option<String> {
+        let account = spec.workers.service_account_name.as_deref().unwrap_or("default");
+        let permitted = &self.worker_service_accounts;
+        (!permitted.iter().any(|name| name == account)).then(|| {
+            format!(
+                "spec.workers.serviceAccountName: {account:?} is not among the chart's workers.serviceAccounts, \
+                 {permitted:?}"
+            )
+        })
+    }
+}
