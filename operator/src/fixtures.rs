@@ -17,5 +17,9 @@ pub fn spec(fields: &str) -> BulkLoadSpec {
 }
 
 pub fn settings() -> Settings {
-    Settings { worker_image: "bulkload:1".into(), worker_service_accounts: vec!["default".into()], ..Settings::default() }
+    Settings {
+        worker_image: "bulkload:1".into(),
+        worker_service_accounts: vec!["default".into()],
+        ..Settings::default()
+    }
 }

@@ -131,7 +131,8 @@ mod tests {
             ("2026-09-06", "2026-09-06", "09-06 04:00", "09-07 02:00"),
             ("2026-01-01T00:00:00Z", "2026-01-01T05:00:00+02:00", "01-01 00:00", "01-01 03:00"),
         ] {
-            let fields = format!("schedule: '@hourly', timeZone: America/Santiago, backfill: {{from: '{from}', to: '{to}'}}");
+            let fields =
+                format!("schedule: '@hourly', timeZone: America/Santiago, backfill: {{from: '{from}', to: '{to}'}}");
             assert_eq!(calendar(&fields).unwrap().backfill, Some((time(first), time(last))));
         }
     }

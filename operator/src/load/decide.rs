@@ -133,7 +133,12 @@ impl<'a> Ledger<'a> {
             } else {
                 self.notices.push(Notice::warning("RunFailed", format!("{}: {}", record.name, health.message)));
                 let message = clipped(&health.message, MAX_FAILURE_BYTES);
-                self.status.failed.push(FailedRun { run: record, reason: health.reason, message, retry_requested: false });
+                self.status.failed.push(FailedRun {
+                    run: record,
+                    reason: health.reason,
+                    message,
+                    retry_requested: false,
+                });
             }
         }
         while self.status.failed.len() > MAX_LISTED {
@@ -240,7 +245,9 @@ impl<'a> Ledger<'a> {
         let mut steps = Vec::new();
         for mut record in take(&mut self.status.active) {
             match self.run_of(&record) {
-                Some(run) if crate::run::granted_retries(run) < record.retries => steps.push(Step::Retry(record.clone())),
+                Some(run) if crate::run::granted_retries(run) < record.retries => {
+                    steps.push(Step::Retry(record.clone()))
+                }
                 Some(_) => {}
                 None if may_create => {
                     if self.named(&record.name).is_some() {
@@ -254,7 +261,8 @@ impl<'a> Ledger<'a> {
             self.status.active.push(record);
         }
 
-        let is_active = |run| self.status.active.iter().any(|record| self.run_of(record).is_some_and(|own| std::ptr::eq(own, run)));
+        let is_active =
+            |run| self.status.active.iter().any(|record| self.run_of(record).is_some_and(|own| std::ptr::eq(own, run)));
         let mut others: Vec<_> = self.runs.iter().copied().filter(|run| self.owns(run) && !is_active(*run)).collect();
         others.retain(|run| run.metadata.deletion_timestamp.is_none());
         others.sort_by_key(|run| std::cmp::Reverse(run.spec.number));

@@ -98,7 +98,8 @@ impl<'a> Ledger<'a> {
 
     /// The tokens that ask for the latest slot again and have not been acted on.
     pub fn rerun_tokens(&self) -> [Option<&'a String>; 2] {
-        let token = self.load.spec.rerun_token.as_ref().filter(|token| Some(*token) != self.handled.rerun_token.as_ref());
+        let token =
+            self.load.spec.rerun_token.as_ref().filter(|token| Some(*token) != self.handled.rerun_token.as_ref());
         [token, self.requested(names::RUN, &self.handled.run)]
     }
 

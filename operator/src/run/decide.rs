@@ -176,7 +176,8 @@ impl<'a> Progression<'a> {
             None => self.running(),
         };
         let was_pending = Health::of(&self.status.conditions).is_some_and(|old| old.reason == POD_PENDING);
-        let notice = (health.reason == POD_PENDING && !was_pending).then(|| Notice::warning(POD_PENDING, &health.message));
+        let notice =
+            (health.reason == POD_PENDING && !was_pending).then(|| Notice::warning(POD_PENDING, &health.message));
         let wake = if running { deadline } else { self.now + POLL };
         self.conclude(health, notice, step, Some(wake))
     }
@@ -207,7 +208,8 @@ impl<'a> Progression<'a> {
         }
 
         let totals = self.status.progress.totals.clone().unwrap_or_default();
-        let counts = format!("read {} records, rejected {}, wrote {} rows", totals.read, totals.rejected, totals.written);
+        let counts =
+            format!("read {} records, rejected {}, wrote {} rows", totals.read, totals.rejected, totals.written);
         let health = if stage == Stage::Plan {
             Health::new(State::Ready, "AlreadyLoaded", format!("staging has the receipt of a run that {counts}"))
         } else {

@@ -46,7 +46,8 @@ pub fn stage(run: &BulkLoadRun, status: &BulkLoadRunStatus, settings: &Settings)
         spec: spec(run, status).clone(),
     };
     let tasks = status.stages.iter().find(|entry| entry.name == stage).map_or(1, |entry| entry.tasks);
-    let labels = [(names::RUN, run.name_any())].into_iter().chain((tasks == 1).then(|| (names::SOLE_TASK, "true".into())));
+    let labels =
+        [(names::RUN, run.name_any())].into_iter().chain((tasks == 1).then(|| (names::SOLE_TASK, "true".into())));
     let mut job = build(&assignment, stage, tasks, labels, &status.image, settings);
     job.metadata.name = Some(name(run, status));
     // Blocking, so that a deleted run stays until its pods have stopped.
@@ -181,5 +182,6 @@ fn scratch_volume(scratch: Option<&Scratch>) -> Value {
 fn secrets(spec: &BulkLoadSpec) -> BTreeSet<&String> {
     let stores = spec.staging.iter().map(|staging| &staging.s3).chain(spec.sources.iter().map(|source| &source.s3));
     let keys = stores.filter_map(|own| own.as_ref().or(spec.s3.as_ref())?.credentials_secret.as_ref());
-    keys.chain(spec.targets.iter().filter_map(|target| target.cassandra.as_ref()?.credentials_secret.as_ref())).collect()
+    keys.chain(spec.targets.iter().filter_map(|target| target.cassandra.as_ref()?.credentials_secret.as_ref()))
+        .collect()
 }

@@ -15,10 +15,18 @@ const PODS_READ: u32 = 50;
 pub enum Observed {
     Missing,
     /// `obstacle` says why no pod is running, where that is known.
-    Active { done: u32, running: bool, obstacle: Option<String> },
+    Active {
+        done: u32,
+        running: bool,
+        obstacle: Option<String>,
+    },
     /// With the report of its only pod, if that still exists.
     Succeeded(Option<Outcome>),
-    Failed { reason: String, message: String, outcome: Outcome },
+    Failed {
+        reason: String,
+        message: String,
+        outcome: Outcome,
+    },
 }
 
 impl Observed {

@@ -109,7 +109,10 @@ fn a_receipt_ends_the_run_at_plan() {
 fn a_report_that_was_lost_with_its_pod_is_asked_for_again() {
     let mut run = Run::new("");
     assert_eq!(run.see(1, Observed::Succeeded(None)), Some(Step::DeleteJob));
-    assert_eq!((run.see(1, Observed::Missing), run.status().progress.stage), (Some(Step::CreateJob), Some(Stage::Plan)));
+    assert_eq!(
+        (run.see(1, Observed::Missing), run.status().progress.stage),
+        (Some(Step::CreateJob), Some(Stage::Plan))
+    );
 }
 
 /// argo-workflows 1186.

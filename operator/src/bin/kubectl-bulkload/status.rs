@@ -47,7 +47,8 @@ pub async fn show(client: Client, name: &str, watch: bool) -> Result<()> {
 /// An annotation does not raise the generation, so a request that was just made is checked for by itself.
 fn is_settled(load: &BulkLoad, status: &BulkLoadStatus, state: Option<State>) -> bool {
     let handled = status.handled.clone().unwrap_or_default();
-    let is_new = |key, handled: Option<String>| load.annotations().get(key).is_some_and(|it| Some(it) != handled.as_ref());
+    let is_new =
+        |key, handled: Option<String>| load.annotations().get(key).is_some_and(|it| Some(it) != handled.as_ref());
     let requested = is_new(names::RUN, handled.run) || is_new(names::RETRY, handled.retry);
     let is_invalid = status.conditions.iter().any(|it| it.reason == "InvalidSpec") && status.failed.is_empty();
     Some(status.observed_generation) == load.metadata.generation

@@ -1,0 +1,49 @@
+# One image serves the operator and its workers. `make image` builds it.
+image:
+  repository: bulkload
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of pull Secrets. Workers need them in each namespace that has BulkLoads.
+  pullSecrets: []
+
+# With false, the operator watches and may touch only the release's namespace.
+allNamespaces: true
+
+crds:
+  # The CRDs upgrade with the release and survive an uninstall. Only one release in a cluster can own them.
+  install: true
+
+rbac:
+  # Lets the built-in roles view, edit and admin work with BulkLoads.
+  aggregate: true
+
+# With more than one, the replicas elect a leader.
+replicas: 1
+logLevel: info
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+  limits: {memory: 256Mi}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+
+workers:
+  # The service accounts that a BulkLoad may use. Whoever may create a BulkLoad gains their cloud roles.
+  serviceAccounts: [default]
+  # For a BulkLoad that gives no workers.resources.
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+    limits: {memory: 1Gi}
+
+monitoring:
+  # A PodMonitor and a PrometheusRule. Both need the Prometheus operator's CRDs.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's sidecar picks up.
+  dashboard: false
+  # Labels for those three, such as the one by which your Prometheus selects them.
+  labels: {}
