@@ -21,6 +21,8 @@ rbac:
 # With more than one, the replicas elect a leader.
 replicas: 1
 logLevel: info
+# Variables for the operator and every worker, such as HTTPS_PROXY.
+env: {}
 resources:
   requests: {cpu: 10m, memory: 64Mi}
   limits: {memory: 256Mi}

@@ -5,13 +5,48 @@ use serde_json::{Value, json};
 
 use crate::{BulkLoad, BulkLoadRun};
 
+/// A column of `kubectl get`: its heading, type and path, and 1 if only `-o wide` shows it.
+type Column = (&'static str, &'static str, &'static str, u8);
+
+const LOAD_COLUMNS: &[Column] = &[
+    ("Ready", "string", ".status.conditions[0].status", 0),
+    ("Reason", "string", ".status.conditions[0].reason", 0),
+    ("Stage", "string", ".status.progress.stage", 0),
+    ("Tasks", "string", ".status.progress.tasks", 0),
+    ("Rows", "integer", ".status.progress.totals.written", 0),
+    ("Schedule", "string", ".spec.schedule", 0),
+    ("Last success", "date", ".status.lastSuccessfulTime", 0),
+    ("Age", "date", ".metadata.creationTimestamp", 0),
+    ("Next", "string", ".status.nextScheduleTime", 1),
+    ("Message", "string", ".status.conditions[0].message", 1),
+];
+
+const RUN_COLUMNS: &[Column] = &[
+    ("Phase", "string", ".status.phase", 0),
+    ("Stage", "string", ".status.progress.stage", 0),
+    ("Tasks", "string", ".status.progress.tasks", 0),
+    ("Rows", "integer", ".status.progress.totals.written", 0),
+    ("Rate", "string", ".status.progress.rate", 0),
+    ("Left", "string", ".status.progress.timeLeft", 0),
+    ("Age", "date", ".metadata.creationTimestamp", 0),
+    ("Trigger", "string", ".spec.trigger", 1),
+    ("Message", "string", ".status.conditions[0].message", 1),
+];
+
 /// Both definitions, BulkLoad's first.
 pub fn definitions() -> [Value; 2] {
-    [define(json!(BulkLoad::crd()), constrain_load), define(json!(BulkLoadRun::crd()), constrain_run)]
+    [
+        define(json!(BulkLoad::crd()), LOAD_COLUMNS, constrain_load),
+        define(json!(BulkLoadRun::crd()), RUN_COLUMNS, constrain_run),
+    ]
 }
 
-fn define(mut definition: Value, constrain: fn(&mut Value)) -> Value {
-    let root = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+fn define(mut definition: Value, columns: &[Column], constrain: fn(&mut Value)) -> Value {
+    let version = &mut definition["spec"]["versions"][0];
+    let column =
+        |(name, kind, path, wide): &Column| json!({"name": name, "type": kind, "jsonPath": path, "priority": wide});
+    version["additionalPrinterColumns"] = columns.iter().map(column).collect();
+    let root = &mut version["schema"]["openAPIV3Schema"];
     constrain(root);
     // Without this, kstatus takes a resource that the operator has not seen yet for finished.
     extend(root, "status", json!({"default": {"observedGeneration": -1}}));

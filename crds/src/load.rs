@@ -10,18 +10,6 @@ use crate::{BulkLoadStatus, Source, Target, Workers, is_default};
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(group = "bulkload.dev", version = "v1alpha1", kind = "BulkLoad", namespaced, status = "BulkLoadStatus")]
 #[kube(shortname = "bl", category = "bulkload", doc = "Loads files from S3 into HBase and Cassandra tables.")]
-#[kube(
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[0].status"),
-    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
-    printcolumn(name = "Stage", type_ = "string", json_path = ".status.progress.stage"),
-    printcolumn(name = "Tasks", type_ = "string", json_path = ".status.progress.tasks"),
-    printcolumn(name = "Rows", type_ = "integer", json_path = ".status.progress.totals.written"),
-    printcolumn(name = "Schedule", type_ = "string", json_path = ".spec.schedule"),
-    printcolumn(name = "Last success", type_ = "date", json_path = ".status.lastSuccessfulTime"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    printcolumn(name = "Next", type_ = "string", json_path = ".status.nextScheduleTime", priority = 1),
-    printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message", priority = 1)
-)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BulkLoadSpec {
     /// A cron line of five fields, or a name such as `@daily`. Each time that it names is a slot. Without it the load

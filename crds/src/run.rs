@@ -14,17 +14,6 @@ use crate::{
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(group = "bulkload.dev", version = "v1alpha1", kind = "BulkLoadRun", namespaced, status = "BulkLoadRunStatus")]
 #[kube(shortname = "blr", category = "bulkload", doc = "One execution of a BulkLoad.")]
-#[kube(
-    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
-    printcolumn(name = "Stage", type_ = "string", json_path = ".status.progress.stage"),
-    printcolumn(name = "Tasks", type_ = "string", json_path = ".status.progress.tasks"),
-    printcolumn(name = "Rows", type_ = "integer", json_path = ".status.progress.totals.written"),
-    printcolumn(name = "Rate", type_ = "string", json_path = ".status.progress.rate"),
-    printcolumn(name = "Left", type_ = "string", json_path = ".status.progress.timeLeft"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    printcolumn(name = "Trigger", type_ = "string", json_path = ".spec.trigger", priority = 1),
-    printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message", priority = 1)
-)]
 #[serde(rename_all = "camelCase")]
 pub struct BulkLoadRunSpec {
     /// The name of the BulkLoad.

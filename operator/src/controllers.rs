@@ -112,11 +112,13 @@ async fn control(cluster: &Arc<Cluster>, namespace: Option<&str>, loads: Writer<
 
     let loads = watch::<CachedLoad>(client, namespace, "").modify(shed_metadata).reflect(loads).applied_objects();
     let (wake_load, woken_loads) = mpsc::unbounded();
-    let runs = watch::<CachedRun>(client, namespace, "")
-        .modify(shed_snapshot)
-        .reflect(runs)
-        .touched_objects()
-        .inspect_ok(move |run| drop(labelled(run, names::LOAD).map(|load| wake_load.unbounded_send(load))));
+    let runs =
+        watch::<CachedRun>(client, namespace, "").modify(shed_snapshot).reflect(runs).touched_objects().inspect_ok(
+            move |run| {
+                // Sending fails only once the other controller has ended.
+                labelled(run, names::LOAD).and_then(|load| wake_load.unbounded_send(load).ok());
+            },
+        );
     // Jobs and pods are only triggers, and are not cached: a run reads those of its current stage when it wakes.
     let jobs = watch::<PartialObjectMeta<Job>>(client, namespace, names::RUN).touched_objects();
     let pods = watch::<PartialObjectMeta<Pod>>(client, namespace, names::SOLE_TASK).touched_objects();

@@ -19,12 +19,19 @@ pub struct Settings {
     /// The resources of workers whose spec gives none, as JSON.
     #[arg(long, default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Resources>(text))]
     pub worker_resources: Resources,
+    /// A variable for the worker pods, as NAME=VALUE. May be repeated.
+    #[arg(long, value_parser = variable)]
+    pub worker_env: Vec<(String, String)>,
     /// Acts only while holding the Lease of this name in the operator's namespace.
     #[arg(long)]
     pub lease: Option<String>,
     /// The port of /metrics, /healthz and /readyz.
     #[arg(long, default_value_t = 8080)]
     pub port: u16,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it is not NAME=VALUE")
 }
 
 impl Settings {

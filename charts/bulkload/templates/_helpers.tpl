@@ -45,6 +45,9 @@ containers:
       capabilities: {drop: [ALL]}
     env:
       - {name: RUST_LOG, value: {{ quote .Values.logLevel }}}
+      {{- range $name, $value := .Values.env }}
+      - {name: {{ quote $name }}, value: {{ quote $value }}}
+      {{- end }}
     command: [/usr/local/bin/bulkload-operator]
     args:
       {{- if not .Values.allNamespaces }}

@@ -48,7 +48,7 @@ pub fn stage(run: &BulkLoadRun, status: &BulkLoadRunStatus, settings: &Settings)
     let tasks = status.stages.iter().find(|entry| entry.name == stage).map_or(1, |entry| entry.tasks);
     let labels =
         [(names::RUN, run.name_any())].into_iter().chain((tasks == 1).then(|| (names::SOLE_TASK, "true".into())));
-    let mut job = build(&assignment, stage, tasks, labels, &status.image, settings);
+    let mut job = build(assignment, stage, tasks, labels, &status.image, settings);
     job.metadata.name = Some(name(run, status));
     // Blocking, so that a deleted run stays until its pods have stopped.
     let mut owner = run.controller_owner_ref(&());
@@ -71,7 +71,7 @@ pub fn forget(load: &BulkLoad, settings: &Settings) -> Job {
         plan: None,
         spec,
     };
-    let mut job = build(&assignment, Stage::Forget, 1, [], &settings.worker_image, settings);
+    let mut job = build(assignment, Stage::Forget, 1, [], &settings.worker_image, settings);
     job.metadata.name = Some(names::job(&load.name_any(), &load.uid().unwrap_or_default(), Stage::Forget, 0));
     if let Some(spec) = &mut job.spec {
         spec.active_deadline_seconds = Some(FORGET_DEADLINE_SECONDS.into());
@@ -80,13 +80,15 @@ pub fn forget(load: &BulkLoad, settings: &Settings) -> Job {
 }
 
 fn build(
-    assignment: &Assignment,
+    mut assignment: Assignment,
     stage: Stage,
     tasks: u32,
     more_labels: impl IntoIterator<Item = (&'static str, String)>,
     image: &str,
     settings: &Settings,
 ) -> Job {
+    // A worker sizes its threads and its memory from these.
+    assignment.spec.workers.resources.get_or_insert_with(|| settings.worker_resources.clone());
     let workers = &assignment.spec.workers;
     let mut labels = workers.labels.clone();
     let own = [(names::LOAD, assignment.name.clone()), (names::STAGE, stage.to_string())];
@@ -134,6 +136,7 @@ fn pod(spec: &BulkLoadSpec, stage: Stage, image: &str, settings: &Settings) -> V
         volumes.push(json!({"name": name, "secret": {"secretName": secret}}));
         mounts.push(json!({"name": name, "mountPath": format!("{SECRETS_PATH}/{secret}"), "readOnly": true}));
     }
+    let env = settings.worker_env.iter().cloned().chain([("TMPDIR".into(), SCRATCH_PATH.into())]);
     json!({
         "restartPolicy": "Never",
         // Any task may be killed at any moment, so there is nothing to wait for.
@@ -154,8 +157,8 @@ fn pod(spec: &BulkLoadSpec, stage: Stage, image: &str, settings: &Settings) -> V
             "image": image,
             "imagePullPolicy": settings.worker_pull_policy,
             "command": ["/usr/local/bin/bulkload", "stage", stage.name()],
-            "env": [{"name": "TMPDIR", "value": SCRATCH_PATH}],
-            "resources": workers.resources.as_ref().unwrap_or(&settings.worker_resources),
+            "env": env.map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>(),
+            "resources": workers.resources,
             "volumeMounts": mounts,
             "terminationMessagePath": OUTCOME_PATH,
             "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -1,0 +1,936 @@
+# Generated from the types in crds/src by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: bulkloads.bulkload.dev
+spec:
+  group: bulkload.dev
+  names:
+    categories:
+    - bulkload
+    kind: BulkLoad
+    plural: bulkloads
+    shortNames:
+    - bl
+    singular: bulkload
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[0].status
+      name: Ready
+      priority: 0
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: Reason
+      priority: 0
+      type: string
+    - jsonPath: .status.progress.stage
+      name: Stage
+      priority: 0
+      type: string
+    - jsonPath: .status.progress.tasks
+      name: Tasks
+      priority: 0
+      type: string
+    - jsonPath: .status.progress.totals.written
+      name: Rows
+      priority: 0
+      type: integer
+    - jsonPath: .spec.schedule
+      name: Schedule
+      priority: 0
+      type: string
+    - jsonPath: .status.lastSuccessfulTime
+      name: Last success
+      priority: 0
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    - jsonPath: .status.nextScheduleTime
+      name: Next
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[0].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Loads files from S3 into HBase and Cassandra tables.
+        properties:
+          spec:
+            description: What to read, which tables to derive from it, and when.
+            properties:
+              activeDeadlineSeconds:
+                description: "Fails a run that has not finished this many seconds after its start or its last retry. Default: 86400, a day."
+                format: int64
+                maximum: 4294967295
+                minimum: 1.0
+                nullable: true
+                type: integer
+              backfill:
+                description: Past slots of the schedule to load, oldest first.
+                nullable: true
+                properties:
+                  from:
+                    description: "The first slot to load: an RFC 3339 time, or a date in `timeZone`."
+                    type: string
+                  rerunToken:
+                    description: Change it to load the range again, finished slots included.
+                    nullable: true
+                    type: string
+                  to:
+                    description: "The last slot to load: an RFC 3339 time, or a date, which includes that whole day."
+                    type: string
+                required:
+                - from
+                - to
+                type: object
+              badRecords:
+                description: >-
+                  How many bad records a run may leave out. By default one stops the run before
+                  anything is loaded.
+                properties:
+                  max:
+                    description: The most bad records in the whole run.
+                    format: int64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxPercent:
+                    description: The most bad records, as a percentage of the records that the run read.
+                    format: double
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: number
+                type: object
+                x-kubernetes-validations:
+                - message: give max or maxPercent, not both
+                  rule: "!(has(self.max) && has(self.maxPercent))"
+              concurrencyPolicy:
+                description: "What happens to a slot that comes while a run is in progress. Default: `Queue`."
+                enum:
+                - Queue
+                - Allow
+                - Forbid
+                - Replace
+                type: string
+              failedJobsHistoryLimit:
+                description: "How many failed runs to keep. Default: 3."
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                nullable: true
+                type: integer
+              rerunToken:
+                description: "Change it to load again: the whole load if there is no schedule, otherwise the latest slot."
+                nullable: true
+                type: string
+              s3:
+                description: "How to reach S3. Default: AWS, with the pod's identity."
+                nullable: true
+                properties:
+                  credentialsSecret:
+                    description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  endpoint:
+                    description: "The URL of an S3-compatible store. Default: AWS."
+                    maxLength: 2048
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with http:// or https://
+                      rule: self.matches('^https?://[^/]')
+                  region:
+                    description: The bucket's region.
+                    nullable: true
+                    type: string
+                type: object
+              schedule:
+                description: >-
+                  A cron line of five fields, or a name such as `@daily`. Each time that it names
+                  is a slot. Without it the load runs once.
+                nullable: true
+                type: string
+              sources:
+                description: The input. Each source is a table that the SQL can select from.
+                items:
+                  properties:
+                    columns:
+                      additionalProperties:
+                        type: string
+                      description: SQL types by column name. A text column stays text unless it is named here.
+                      type: object
+                    dateFormat:
+                      description: The strftime format of dates, such as `%d/%m/%Y`.
+                      nullable: true
+                      type: string
+                    decimalSeparator:
+                      description: "The character before a number's fraction. Default: a point."
+                      nullable: true
+                      type: string
+                    delimiter:
+                      description: "The character between fields. Default: a comma for CSV, a tab for TSV."
+                      nullable: true
+                      type: string
+                    encoding:
+                      description: "The text encoding, such as `windows-1252`. Default: `utf-8`."
+                      nullable: true
+                      type: string
+                    escape:
+                      description: "The character that escapes a quote inside a quoted field. Default: the quote is doubled."
+                      nullable: true
+                      type: string
+                    format:
+                      description: "The format of the objects. Default: by their extension."
+                      enum:
+                      - csv
+                      - tsv
+                      - json
+                      - parquet
+                      - avro
+                      - null
+                      nullable: true
+                      type: string
+                    header:
+                      description: "Whether each object's first line names its columns. Default: true."
+                      nullable: true
+                      type: boolean
+                    lookup:
+                      description: Marks a small table that a `select` may join to. Every task holds it in memory.
+                      type: boolean
+                    minRecords:
+                      description: "Stops the run if the source has fewer records. Default: 1."
+                      format: int64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    name:
+                      description: The table name that the SQL uses for this source.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    nullValues:
+                      description: Words that mean NULL, besides an empty field without quotes.
+                      items:
+                        type: string
+                      type: array
+                    quote:
+                      description: The character around a quoted field.
+                      nullable: true
+                      type: string
+                    s3:
+                      description: Replaces `spec.s3` for this source.
+                      nullable: true
+                      properties:
+                        credentialsSecret:
+                          description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        endpoint:
+                          description: "The URL of an S3-compatible store. Default: AWS."
+                          maxLength: 2048
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must start with http:// or https://
+                            rule: self.matches('^https?://[^/]')
+                        region:
+                          description: The bucket's region.
+                          nullable: true
+                          type: string
+                      type: object
+                    skipRows:
+                      description: How many lines to skip at the top of each object, before the header.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0.0
+                      type: integer
+                    timeFormat:
+                      description: The strftime format of times of day.
+                      nullable: true
+                      type: string
+                    timestampFormat:
+                      description: The strftime format of timestamps.
+                      nullable: true
+                      type: string
+                    uri:
+                      description: >-
+                        An object, a prefix or a glob. `{{ slot - 1d | %Y-%m-%d }}` stands for a time
+                        relative to the run's slot.
+                      maxLength: 2048
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must look like s3://bucket/path
+                        rule: self.matches('^s3://[^/]+(/.*)?$')
+                    waitFor:
+                      description: Holds the run until a marker object exists.
+                      nullable: true
+                      properties:
+                        timeout:
+                          description: "How long to wait before the run fails, such as `30m`. Default: `1h`."
+                          minLength: 2
+                          nullable: true
+                          pattern: ^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$
+                          type: string
+                        uri:
+                          description: The marker, such as `s3://logs/dt={{ slot | %Y-%m-%d }}/_SUCCESS`.
+                          maxLength: 2048
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must look like s3://bucket/path
+                            rule: self.matches('^s3://[^/]+(/.*)?$')
+                      required:
+                      - uri
+                      type: object
+                  required:
+                  - name
+                  - uri
+                  type: object
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              staging:
+                description: Where the stages keep their files. Required on Kubernetes.
+                nullable: false
+                properties:
+                  s3:
+                    description: Replaces `spec.s3` for staging.
+                    nullable: true
+                    properties:
+                      credentialsSecret:
+                        description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      endpoint:
+                        description: "The URL of an S3-compatible store. Default: AWS."
+                        maxLength: 2048
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with http:// or https://
+                          rule: self.matches('^https?://[^/]')
+                      region:
+                        description: The bucket's region.
+                        nullable: true
+                        type: string
+                    type: object
+                  uri:
+                    description: >-
+                      A prefix such as `s3://scratch/bulkload`. HBase's RegionServers must be able to
+                      read it.
+                    maxLength: 2048
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must look like s3://bucket/path
+                      rule: self.matches('^s3://[^/]+(/.*)?$')
+                required:
+                - uri
+                type: object
+              startingDeadlineSeconds:
+                description: "Drops a slot that could not start within this many seconds of its time. Default: no limit."
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                nullable: true
+                type: integer
+              successfulJobsHistoryLimit:
+                description: "How many succeeded runs to keep. Default: 3."
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                nullable: true
+                type: integer
+              suspend:
+                description: Starts no new run while true. A run in progress finishes.
+                type: boolean
+              targets:
+                description: The databases to load.
+                items:
+                  properties:
+                    cassandra:
+                      description: A Cassandra cluster. A target has either this or `hbase`.
+                      nullable: true
+                      properties:
+                        contactPoints:
+                          description: Nodes to ask for the schema and the ring, as `host:port`.
+                          items:
+                            type: string
+                          type: array
+                        credentialsSecret:
+                          description: A Secret in this namespace with the keys `username` and `password`.
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        storagePort:
+                          description: "The port on which the nodes take streams. Default: the port that each node announces."
+                          format: int64
+                          maximum: 65535.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give contactPoints
+                        rule: (has(self.contactPoints) && size(self.contactPoints) > 0)
+                    hbase:
+                      description: An HBase cluster. A target has either this or `cassandra`.
+                      nullable: true
+                      properties:
+                        masters:
+                          description: The masters, as `host:port`. Give either these or `zookeeper`.
+                          items:
+                            type: string
+                          type: array
+                        zookeeper:
+                          description: The ZooKeeper servers, as `host:port`.
+                          items:
+                            type: string
+                          type: array
+                        zstdFraming:
+                          description: "How the RegionServers' ZSTD codec frames a block: `hadoop` for Hadoop's native codec, which is HBase's default, or `hbase` for the codecs of the `hbase-compression` modules. Default: `hadoop`."
+                          enum:
+                          - hadoop
+                          - hbase
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either masters or zookeeper
+                        rule: >-
+                          (has(self.masters) && size(self.masters) > 0) != (has(self.zookeeper) &&
+                          size(self.zookeeper) > 0)
+                    load:
+                      description: How the files are handed to the cluster. Changing it starts no run.
+                      properties:
+                        ignoreNodes:
+                          description: Addresses of Cassandra nodes to leave out. They need a repair afterwards.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    name:
+                      description: The target's name in reports and errors.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    tables:
+                      description: The tables to fill. They must exist.
+                      items:
+                        properties:
+                          ddl:
+                            description: "For `--no-load` without a Cassandra cluster: the table's `CREATE TABLE`, after any `CREATE TYPE`."
+                            nullable: true
+                            type: string
+                          families:
+                            additionalProperties:
+                              properties:
+                                blockSize:
+                                  description: "The size of a data block, in bytes. Default: 65536."
+                                  format: int64
+                                  maximum: 4294967295
+                                  minimum: 0.0
+                                  nullable: true
+                                  type: integer
+                                bloomFilter:
+                                  description: "`NONE`, `ROW` or `ROWCOL`. Default: `ROW`."
+                                  nullable: true
+                                  type: string
+                                compression:
+                                  description: "`NONE`, `GZ`, `SNAPPY`, `LZ4` or `ZSTD`. Default: `NONE`."
+                                  nullable: true
+                                  type: string
+                              type: object
+                            description: "For `--no-load` without an HBase cluster: the column families, by name."
+                            type: object
+                          name:
+                            description: "`namespace:table` in HBase, `keyspace.table` in Cassandra."
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          nulls:
+                            description: "What NULL does: `unset` leaves the stored value, `delete` removes it. Default: `unset`."
+                            enum:
+                            - unset
+                            - delete
+                            type: string
+                          onDuplicate:
+                            description: "What a repeated key does: with `last`, the last value in source order wins; `fail` stops the run. Default: `last`."
+                            enum:
+                            - last
+                            - fail
+                            type: string
+                          select:
+                            description: "The SQL that makes the table's rows. Default: the only source's columns, matched by name."
+                            nullable: true
+                            type: string
+                          splits:
+                            description: "For `--no-load` without an HBase cluster: the row keys at which regions start."
+                            items:
+                              type: string
+                            type: array
+                          writeTime:
+                            description: "The write time of rows without `_timestamp`, in RFC 3339. Default: the slot, or a one-off run's start."
+                            format: date-time
+                            nullable: true
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      maxItems: 256
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - tables
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give either hbase or cassandra
+                    rule: has(self.hbase) != has(self.cassandra)
+                maxItems: 16
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              timeZone:
+                description: "The IANA time zone of the schedule, of `{{ slot }}` and of the SQL. Default: `UTC`."
+                nullable: true
+                type: string
+              verify:
+                description: "How much to read back after loading. Default: `sample`."
+                enum:
+                - sample
+                - full
+                - none
+                type: string
+              workers:
+                description: The pods that do the work. Changing them starts no run.
+                properties:
+                  affinity:
+                    description: As in a pod's spec.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the Jobs and their pods.
+                    type: object
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As in a pod's spec.
+                    type: object
+                  parallelism:
+                    description: "The most tasks that run at once. Default: 8 on Kubernetes, and one for each core in `bulkload run`."
+                    format: int64
+                    maximum: 10000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  pendingDeadlineSeconds:
+                    description: "Fails a run when a stage could start no pod for this many seconds. Default: 900."
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  resources:
+                    description: "Each pod's CPU and memory. A worker spills to `scratch` to stay under its memory limit. Default: the chart's `workers.resources`."
+                    nullable: true
+                    properties:
+                      limits:
+                        additionalProperties:
+                          description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.  The serialization format is:  ``` <quantity>        ::= <signedNumber><suffix>  \t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)  <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei  \t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)  <decimalSI>       ::= m | \"\" | k | M | G | T | P | E  \t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)  <decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```  No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.  When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.  Before serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:  - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.  The sign will be omitted unless the number is negative.  Examples:  - 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"  Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.  Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)  This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                          x-kubernetes-int-or-string: true
+                        description: "What the pod may not exceed, such as `{memory: 2Gi}`."
+                        type: object
+                      requests:
+                        additionalProperties:
+                          description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.  The serialization format is:  ``` <quantity>        ::= <signedNumber><suffix>  \t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)  <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei  \t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)  <decimalSI>       ::= m | \"\" | k | M | G | T | P | E  \t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)  <decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```  No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.  When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.  Before serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:  - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.  The sign will be omitted unless the number is negative.  Examples:  - 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"  Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.  Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)  This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                          x-kubernetes-int-or-string: true
+                        description: "What the scheduler reserves, such as `{cpu: \"2\", memory: 2Gi}`."
+                        type: object
+                    type: object
+                  scratch:
+                    description: "The disk that a pod spills to. Default: an `emptyDir`."
+                    nullable: true
+                    properties:
+                      size:
+                        description: The size of the disk, such as `100Gi`.
+                        x-kubernetes-int-or-string: true
+                      storageClassName:
+                        description: Gives each pod a volume of this class instead of an `emptyDir`.
+                        nullable: true
+                        type: string
+                    required:
+                    - size
+                    type: object
+                  serviceAccountName:
+                    description: "The pods' service account. It must be one of the chart's `workers.serviceAccounts`. Default: the namespace's `default` account."
+                    nullable: true
+                    type: string
+                  taskSize:
+                    description: "How many bytes of input, or of sorted rows, one task takes, such as `256Mi`. Default: what gives each core four tasks, from 16 MiB to 1 GiB. A stage never has more than about 2,000 tasks."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  tolerations:
+                    description: As in a pod's spec.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
+            required:
+            - sources
+            - staging
+            - targets
+            type: object
+            x-kubernetes-validations:
+            - message: backfill needs a schedule
+              rule: "!has(self.backfill) || has(self.schedule)"
+          status:
+            default:
+              observedGeneration: -1
+            nullable: true
+            properties:
+              active:
+                description: The runs in progress.
+                items:
+                  properties:
+                    name:
+                      description: The BulkLoadRun's name.
+                      type: string
+                    number:
+                      description: Its place among the BulkLoad's runs, from 1.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0.0
+                      type: integer
+                    request:
+                      description: Stands for the tokens that asked for it.
+                      type: string
+                    retries:
+                      description: How many times it was retried.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0.0
+                      type: integer
+                    slot:
+                      description: Its cron slot.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    trigger:
+                      description: What started it.
+                      enum:
+                      - Spec
+                      - Schedule
+                      - Backfill
+                      - Rerun
+                      type: string
+                  required:
+                  - name
+                  - number
+                  - trigger
+                  type: object
+                type: array
+              conditions:
+                description: "`Ready`, then `Reconciling` or `Stalled` while either holds."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for a person.
+                      type: string
+                    observedGeneration:
+                      description: The generation that the condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: "`Ready`, `Reconciling` or `Stalled`."
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              dropped:
+                description: "Slots that were not loaded: the latest 20 ranges. Each can be given to `backfill`."
+                items:
+                  properties:
+                    from:
+                      description: The first slot of the range.
+                      format: date-time
+                      type: string
+                    reason:
+                      description: Why they were not loaded.
+                      enum:
+                      - QueueFull
+                      - StartingDeadline
+                      - ConcurrencyPolicy
+                      - Failed
+                      type: string
+                    to:
+                      description: The last slot of the range.
+                      format: date-time
+                      type: string
+                  required:
+                  - from
+                  - reason
+                  - to
+                  type: object
+                type: array
+              failed:
+                description: "Failed runs whose slot has not been loaded since: the latest 20. Older ones move to `dropped`."
+                items:
+                  properties:
+                    message:
+                      description: Its cause.
+                      type: string
+                    name:
+                      description: The BulkLoadRun's name.
+                      type: string
+                    number:
+                      description: Its place among the BulkLoad's runs, from 1.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: The kind of failure.
+                      type: string
+                    request:
+                      description: Stands for the tokens that asked for it.
+                      type: string
+                    retries:
+                      description: How many times it was retried.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0.0
+                      type: integer
+                    retryRequested:
+                      description: Whether a retry waits for its turn.
+                      type: boolean
+                    slot:
+                      description: Its cron slot.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    trigger:
+                      description: What started it.
+                      enum:
+                      - Spec
+                      - Schedule
+                      - Backfill
+                      - Rerun
+                      type: string
+                  required:
+                  - message
+                  - name
+                  - number
+                  - reason
+                  - trigger
+                  type: object
+                type: array
+              handled:
+                description: The requests that the operator has acted on.
+                nullable: true
+                properties:
+                  backfill:
+                    description: A hash of `backfill`.
+                    nullable: true
+                    type: string
+                  oneOff:
+                    description: A hash of a one-off's data fields and `rerunToken`.
+                    nullable: true
+                    type: string
+                  rerunToken:
+                    description: A schedule's `rerunToken`.
+                    nullable: true
+                    type: string
+                  retry:
+                    description: The annotation `bulkload.dev/retry`.
+                    nullable: true
+                    type: string
+                  run:
+                    description: The annotation `bulkload.dev/run`.
+                    nullable: true
+                    type: string
+                  schedule:
+                    description: A hash of `schedule` and `timeZone`.
+                    nullable: true
+                    type: string
+                type: object
+              lastFinishedRun:
+                description: The run that ended last.
+                nullable: true
+                type: string
+              lastRun:
+                description: The run that started last.
+                nullable: true
+                type: string
+              lastScheduleTime:
+                description: The latest slot that the schedule started.
+                format: date-time
+                nullable: true
+                type: string
+              lastSuccessfulTime:
+                description: When a run last succeeded.
+                format: date-time
+                nullable: true
+                type: string
+              nextBackfillTime:
+                description: The backfill's oldest slot that has not started.
+                format: date-time
+                nullable: true
+                type: string
+              nextScheduleTime:
+                description: >-
+                  The oldest slot that has not started. It lies in the past while slots are
+                  queued.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: >-
+                  The generation that this status describes; -1 until the operator has seen the
+                  resource.
+                format: int64
+                type: integer
+              progress:
+                description: Where that run is.
+                properties:
+                  rate:
+                    description: >-
+                      The stage's speed so far. Once the run has succeeded, its input over its whole
+                      time.
+                    nullable: true
+                    type: string
+                  stage:
+                    description: A step of a run. Each is one Job.
+                    enum:
+                    - plan
+                    - scan
+                    - cut
+                    - write
+                    - load
+                    - verify
+                    - clean
+                    - forget
+                    nullable: true
+                    type: string
+                  tasks:
+                    description: The stage's finished tasks, such as `120/400`.
+                    type: string
+                  timeLeft:
+                    description: How long the stage still needs at that speed.
+                    nullable: true
+                    type: string
+                  totals:
+                    description: The counts known so far, over all sources and tables.
+                    nullable: true
+                    properties:
+                      fileBytes:
+                        default: 0
+                        description: The size of the store files.
+                        format: int64
+                        type: integer
+                      inputBytes:
+                        default: 0
+                        description: The size of the input objects.
+                        format: int64
+                        type: integer
+                      mapped:
+                        default: 0
+                        description: "Rows that the SELECTs gave: `written` plus `merged`."
+                        format: int64
+                        type: integer
+                      merged:
+                        default: 0
+                        description: Rows that went into another row with the same key.
+                        format: int64
+                        type: integer
+                      read:
+                        default: 0
+                        description: Records read, the rejected ones included.
+                        format: int64
+                        type: integer
+                      rejected:
+                        default: 0
+                        description: Bad records.
+                        format: int64
+                        type: integer
+                      shuffledBytes:
+                        default: 0
+                        description: The size of the sorted runs that the write stage reads.
+                        format: int64
+                        type: integer
+                      verified:
+                        default: 0
+                        description: Cells that were read back from the database.
+                        format: int64
+                        type: integer
+                      written:
+                        default: 0
+                        description: Rows in the store files.
+                        format: int64
+                        type: integer
+                    type: object
+                  updateTime:
+                    description: When a stage last began or a task last finished.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              runCount:
+                description: How many runs have started.
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: BulkLoad
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must have at most 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
