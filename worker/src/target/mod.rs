@@ -2,7 +2,7 @@
 //!
 //! Each store's module also has `open`, which makes its `Store` without connecting, and `inspect`.
 
-pub mod cassandra;
+mod cassandra;
 mod hbase;
 
 use std::sync::Arc;
@@ -21,16 +21,18 @@ use crate::{
 };
 
 /// Makes a target's store. It connects when it first needs to, which scan and write never do.
-pub fn open(target: &Target, _access: &Access) -> Result<Arc<dyn Store>> {
+pub fn open(target: &Target, access: &Access) -> Result<Arc<dyn Store>> {
     match (&target.hbase, &target.cassandra) {
         (Some(spec), None) => hbase::open(spec),
+        (None, Some(spec)) => cassandra::open(spec, &target.load, access),
         _ => Err(Error::spec("set either `hbase` or `cassandra`")),
     }
 }
 
 /// Prints a store file's layout and cells. Blocks.
 pub fn inspect(file: &Location, out: &mut dyn std::io::Write) -> Result<()> {
-    hbase::inspect(file, out)
+    let is_sstable = [".db", ".crc32", ".txt"].iter().any(|ending| file.key().ends_with(ending));
+    if is_sstable { cassandra::inspect(file, out) } else { hbase::inspect(file, out) }
 }
 
 /// One target. The caller puts the target's and the table's place in the spec in front of each error.

@@ -115,7 +115,7 @@ impl TableSchema {
     }
 
     /// The partition key's columns, then the clustering, static and regular ones.
-    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+    pub fn columns(&self) -> impl Iterator<Item = &Column> + Clone {
         self.partition_key.iter().chain(&self.clustering).chain(&self.statics).chain(&self.regulars)
     }
 

@@ -1,6 +1,212 @@
 //! Cassandra as a target.
 
 mod binding;
+mod checks;
 mod convert;
-pub mod inspect;
-pub mod layout;
+mod errors;
+mod files;
+mod inspect;
+mod layout;
+mod load;
+mod verify;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use arrow::datatypes::Schema;
+use async_trait::async_trait;
+use bulkload_cassandra::{
+    cluster::{Cluster, Credentials},
+    ring::{Node, Ring},
+    schema::TableSchema,
+    verify::Replicas,
+};
+use bulkload_crds::{Cassandra, LoadSettings, Table, Verify};
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+use uuid::Uuid;
+
+pub use self::inspect::inspect;
+use self::{files::StagedFile, layout::CassandraLayout};
+use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, Verified};
+use crate::{
+    access::Access,
+    error::{At, Error, Reason, Result},
+    storage::Location,
+};
+
+pub fn open(settings: &Cassandra, load: &LoadSettings, access: &Access) -> Result<Arc<dyn Store>> {
+    let address = |text: &String| {
+        let parsed = text.parse().or_else(|_| text.parse().map(|address: SocketAddr| address.ip()));
+        parsed.map_err(|_| Error::spec(format!("`{text}` is not an IP address, as `nodetool status` shows them")))
+    };
+    let ignored = load.ignore_nodes.iter().map(address).collect::<Result<_>>().at("load.ignoreNodes")?;
+    Ok(Arc::new(CassandraStore {
+        settings: settings.clone(),
+        ignored,
+        access: access.clone(),
+        cluster: OnceCell::new(),
+    }))
+}
+
+struct CassandraStore {
+    settings: Cassandra,
+    ignored: Vec<IpAddr>,
+    access: Access,
+    cluster: OnceCell<Cluster>,
+}
+
+/// What plan saw of a table.
+#[derive(Serialize, Deserialize)]
+struct Definition {
+    /// Absent without a cluster.
+    id: Option<Uuid>,
+    schema: TableSchema,
+}
+
+impl Definition {
+    fn of(table: &PlannedTable) -> Result<Self> {
+        Self::deserialize(&table.definition).map_err(|error| Error::new(Reason::CorruptStaging, error))
+    }
+}
+
+#[async_trait]
+impl Store for CassandraStore {
+    fn has_cluster(&self) -> bool {
+        !self.settings.contact_points.is_empty()
+    }
+
+    async fn describe(&self, table: &Table, scratch: Option<&Location>) -> Result<serde_json::Value> {
+        let (keyspace, name) = split_name(&table.name).at("name")?;
+        if !table.splits.is_empty() || !table.families.is_empty() {
+            return Err(Error::spec("`splits` and `families` are for HBase tables"));
+        }
+        let definition = match (&table.ddl, self.has_cluster()) {
+            (None, true) => self.describe_live(&keyspace, &name, scratch.is_some()).await.map_err(errors::in_plan)?,
+            (Some(ddl), false) => Definition { id: None, schema: from_ddl(ddl, &keyspace, &name).at("ddl")? },
+            (Some(_), true) => {
+                return Err(Error::spec("remove `ddl`: with `contactPoints` the cluster defines the table"));
+            }
+            (None, false) => {
+                return Err(Error::spec("set `cassandra.contactPoints`, or for `--no-load` the table's `ddl`"));
+            }
+        };
+        serde_json::to_value(definition).map_err(Error::internal)
+    }
+
+    fn has_column(&self, table: &PlannedTable, name: &str) -> bool {
+        let has = |schema: TableSchema| {
+            convert::find_name(name, schema.columns().map(|column| column.name.as_str())).is_some()
+        };
+        Definition::of(table).is_ok_and(|definition| has(definition.schema))
+    }
+
+    fn layout(&self, table: &PlannedTable, columns: &Schema) -> Result<Arc<dyn Layout>> {
+        Ok(Arc::new(CassandraLayout::new(Definition::of(table)?.schema, table, columns)?))
+    }
+
+    async fn shards(&self, table: &PlannedTable) -> Result<Vec<Shard>> {
+        if !self.has_cluster() {
+            return Ok(vec![Shard { start: Vec::new(), server: String::new() }]);
+        }
+        let definition = Definition::of(table)?;
+        self.unchanged_table(&definition, None).await?;
+        let ring = self.ring(&definition).await?;
+        let shard = |(index, (start, replicas)): (usize, (_, Vec<&Node>))| Shard {
+            start: if index == 0 { Vec::new() } else { layout::route(start).to_vec() },
+            // One task for each first replica, as there may be thousands of replica sets.
+            server: replicas[0].to_string(),
+        };
+        Ok(ring.spans().enumerate().map(shard).collect())
+    }
+
+    async fn load(&self, delivery: &Delivery<'_>) -> Result<Loaded> {
+        load::load(self, delivery).await
+    }
+
+    async fn verify(&self, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
+        verify::verify(self, delivery, depth).await
+    }
+}
+
+impl CassandraStore {
+    async fn cluster(&self) -> Result<&Cluster> {
+        let connect = async || {
+            let credentials = self.settings.credentials_secret.as_ref().map(|secret| {
+                let username = self.access.secret(secret, "username", "CASSANDRA_USERNAME")?;
+                let password = self.access.secret(secret, "password", "CASSANDRA_PASSWORD")?;
+                Ok::<_, Error>(Credentials { username, password })
+            });
+            let contacts = &self.settings.contact_points;
+            let connected = Cluster::connect(contacts, credentials.transpose()?, &self.ignored).await;
+            connected.map_err(|error| errors::of_connecting(error, contacts))
+        };
+        self.cluster.get_or_try_init(connect).await
+    }
+
+    async fn ring(&self, definition: &Definition) -> Result<Ring> {
+        Ok(self.cluster().await?.ring(&definition.schema.keyspace).await?)
+    }
+
+    fn ignores(&self, node: &Node) -> bool {
+        self.ignored.iter().any(|address| node.has_address(*address))
+    }
+
+    fn storage_address(&self, node: &Node) -> SocketAddr {
+        SocketAddr::new(node.address.ip(), self.settings.storage_port.unwrap_or(node.address.port()))
+    }
+
+    /// The file's owners, of which at least one is not ignored.
+    fn replicas<'ring>(&self, ring: &'ring Ring, file: &StagedFile) -> Result<Replicas<'ring>> {
+        let sstable = &file.details.sstable;
+        let owners = ring.replicas_of(sstable.first_token()..=sstable.last_token()).ok_or_else(|| {
+            let cause = "the ring has changed since the files were cut, and they no longer fit it; start a new run";
+            Error::new(Reason::LoadFailed, cause)
+        })?;
+        self.split_owners(owners)
+    }
+
+    fn split_owners<'ring>(&self, owners: Vec<&'ring Node>) -> Result<Replicas<'ring>> {
+        let (skipped, loaded): (Vec<_>, Vec<_>) = owners.into_iter().partition(|node| self.ignores(node));
+        if loaded.is_empty() {
+            let nodes = itertools::join(skipped, ", ");
+            let cause = format!("some rows have no replica but {nodes}, so no repair could bring them back");
+            return Err(Error::spec(cause).at("load.ignoreNodes"));
+        }
+        Ok(Replicas { loaded, skipped: skipped.iter().map(|node| node.address.ip()).collect() })
+    }
+}
+
+/// As in CQL, a name is folded to lower case unless it is in double quotes.
+fn split_name(text: &str) -> Result<(String, String)> {
+    let name = |part: &str| {
+        let quoted = part.strip_prefix('"').and_then(|part| part.strip_suffix('"'));
+        let name = quoted.map_or_else(|| part.to_ascii_lowercase(), str::to_owned);
+        (!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')).then_some(name)
+    };
+    let parts = text.split_once('.').and_then(|(keyspace, table)| name(keyspace).zip(name(table)));
+    parts.ok_or_else(|| Error::spec(format!("`{text}` is not of the form keyspace.table")))
+}
+
+fn from_ddl(ddl: &str, keyspace: &str, name: &str) -> Result<TableSchema> {
+    let schema = TableSchema::from_ddl(ddl, keyspace).map_err(Error::spec)?;
+    if (schema.keyspace.as_str(), schema.name.as_str()) != (keyspace, name) {
+        return Err(Error::spec(format!("it creates {}.{}, not {keyspace}.{name}", schema.keyspace, schema.name)));
+    }
+    Ok(schema)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_is_named_as_in_cql() {
+        assert_eq!(split_name("Ads.\"Events\"").unwrap(), ("ads".to_owned(), "Events".to_owned()));
+        for wrong in ["events", "ads.", "ads.a.b", "ads.\"x", "../ads.events", "ads.e' OR 1"] {
+            assert!(split_name(wrong).is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The reason that a run gives for each of the Cassandra crate's errors.
+
+use bulkload_cassandra::{cluster::ClusterError, stream::StreamError, verify::VerifyError};
+
+use crate::error::{Error, Reason};
+
+impl From<ClusterError> for Error {
+    fn from(error: ClusterError) -> Self {
+        let reason = match error {
+            ClusterError::PasswordNeeded | ClusterError::WrongPassword | ClusterError::Unauthorized(_) => {
+                Reason::AccessDenied
+            }
+            ClusterError::NoContact(_)
+            | ClusterError::Request(_)
+            | ClusterError::Reply(_)
+            | ClusterError::SchemaDisagreement(_) => Reason::Unavailable,
+            ClusterError::Version(_)
+            | ClusterError::Partitioner(_)
+            | ClusterError::UnknownKeyspace(_)
+            | ClusterError::UnknownTable { .. }
+            | ClusterError::View(_)
+            | ClusterError::CompactStorage
+            | ClusterError::Schema(_)
+            | ClusterError::Ring(_) => Reason::InvalidSpec,
+        };
+        Self::new(reason, error)
+    }
+}
+
+impl From<StreamError> for Error {
+    fn from(error: StreamError) -> Self {
+        let reason = match error {
+            StreamError::Source(error) => return error.into(),
+            StreamError::Damaged { .. } => Reason::CorruptStaging,
+            StreamError::Connect(_)
+            | StreamError::HandshakeRefused
+            | StreamError::TimedOut(_)
+            | StreamError::Broken(_) => Reason::Unavailable,
+            StreamError::NotCassandra | StreamError::Version(_) | StreamError::Refused | StreamError::Unexpected(_) => {
+                Reason::LoadFailed
+            }
+        };
+        Self::new(reason, error)
+    }
+}
+
+impl From<VerifyError> for Error {
+    fn from(error: VerifyError) -> Self {
+        match error {
+            VerifyError::Cluster(error) => error.into(),
+            VerifyError::Wrong { .. } => Self::new(Reason::VerificationFailed, error),
+        }
+    }
+}
+
+/// Names the field to look at.
+pub fn of_connecting(error: ClusterError, contact_points: &[String]) -> Error {
+    let place = match error {
+        ClusterError::PasswordNeeded | ClusterError::WrongPassword => "cassandra.credentialsSecret".to_owned(),
+        _ => format!("cassandra.contactPoints ({})", contact_points.join(", ")),
+    };
+    Error::from(error).at(place)
+}
+
+/// Plan gives its verdict at once: it has nothing to lose, and the cause is more often in the spec than passing.
+pub fn in_plan(error: Error) -> Error {
+    if error.reason == Reason::Unavailable { Error { reason: Reason::Unreachable, ..error } } else { error }
+}

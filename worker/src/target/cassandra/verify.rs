@@ -1,0 +1,95 @@
+//! Reads a delivery's cells back: each file's samples, and for `verify: full` all that the file holds.
+
+use bulkload_cassandra::{
+    expected::ExpectedPartition,
+    sstable::{Component, DataReader},
+    stream::{self, Form, Outgoing},
+    verify::{Checked, Counts, Effort, Replicas, Verifier},
+};
+use bulkload_crds::Verify;
+use futures::{Stream, StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
+
+use super::{CassandraStore, Definition, files::StagedFile};
+use crate::{
+    error::{Error, Reason, Result},
+    target::{Delivery, Verified},
+};
+
+/// Enough to hide the round trips, and half of the readers that a node has by default.
+const READS_AT_ONCE: usize = 16;
+
+pub async fn verify(store: &CassandraStore, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
+    let definition = Definition::of(delivery.table)?;
+    store.unchanged_table(&definition, None).await?;
+    let checked = check_files(store, &definition, StagedFile::all(delivery)?, depth).await;
+    // If the table changed meanwhile, that is the cause of any missing row, and the end of those that were found.
+    store.unchanged_table(&definition, None).await?;
+
+    let Checked { counts: Counts { matched, superseded, expired }, served_by } = checked?;
+    Ok(Verified { matched, superseded, expired, nodes: served_by.iter().map(ToString::to_string).collect() })
+}
+
+async fn check_files(
+    store: &CassandraStore,
+    definition: &Definition,
+    files: Vec<StagedFile>,
+    depth: Verify,
+) -> Result<Checked> {
+    let ring = store.ring(definition).await?;
+    let verifier = Verifier::new(store.cluster().await?, &definition.schema).await?;
+    let mut checked = Checked::default();
+    for file in &files {
+        let replicas = store.replicas(&ring, file)?;
+        // A session commits whole files, so one traced sample tells as much about a replica as all would.
+        let is_credited = replicas.loaded.iter().all(|node| checked.served_by.contains(&node.address.ip()));
+        let mut efforts = (!is_credited).then_some(Effort::Traced).into_iter();
+        let samples = file.details.samples.iter().cloned();
+        let samples: Vec<_> = samples.map(|sample| Ok((sample, efforts.next().unwrap_or(Effort::EveryWay)))).collect();
+        let mut found = check_all(&verifier, &replicas, futures::stream::iter(samples)).await?;
+        if depth == Verify::Full {
+            let partitions = read_partitions(file).await?.map_ok(|partition| (partition, Effort::Once));
+            found.counts = check_all(&verifier, &replicas, partitions).await?.counts;
+        }
+        checked.add(found);
+    }
+    Ok(checked)
+}
+
+async fn check_all(
+    verifier: &Verifier<'_>,
+    replicas: &Replicas<'_>,
+    partitions: impl Stream<Item = Result<(ExpectedPartition, Effort)>> + Send,
+) -> Result<Checked> {
+    let check = |(partition, effort)| async move { Ok(verifier.check(&partition, replicas, effort).await?) };
+    let mut checks = partitions.map_ok(check).try_buffer_unordered(READS_AT_ONCE).boxed();
+    let mut checked = Checked::default();
+    while let Some(found) = checks.try_next().await? {
+        checked.add(found);
+    }
+    Ok(checked)
+}
+
+/// Decodes the staged Data.db on a thread of its own.
+async fn read_partitions(file: &StagedFile) -> Result<impl Stream<Item = Result<ExpectedPartition>> + Send + use<>> {
+    let compression = stream::compression_info(file).await?;
+    let (location, header) = (file.location(Component::Data), file.sstable().header.clone());
+    let data = location.reader(0..Form::Partial.bytes(file.sstable()), None);
+    let (sender, partitions) = mpsc::channel(READS_AT_ONCE);
+    let reading = tokio::task::spawn_blocking(move || {
+        for partition in DataReader::new(&header, compression, data)? {
+            if sender.blocking_send(partition?).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    });
+    // The channel also closes when the reader fails, so its end is not the file's until the thread says so.
+    Ok(futures::stream::try_unfold((partitions, reading, location), |(mut partitions, reading, location)| async move {
+        if let Some(partition) = partitions.recv().await {
+            return Ok(Some((partition, (partitions, reading, location))));
+        }
+        let read = reading.await.map_err(Error::internal)?;
+        read.map(|()| None).map_err(|error| Error::from_io(error, Reason::CorruptStaging).at(location))
+    }))
+}
