@@ -20,13 +20,16 @@ pub struct Source {
     /// The format of the objects. Default: by their extension.
     #[serde(default, skip_serializing_if = "is_default")]
     pub format: Option<Format>,
+    /// The compression of CSV, TSV and JSON objects. Default: by their extension.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compression: Option<Codec>,
     /// SQL types by column name. A text column stays text unless it is named here.
     #[serde(default, skip_serializing_if = "is_default")]
     pub columns: BTreeMap<String, String>,
     /// The character between fields. Default: a comma for CSV, a tab for TSV.
     #[serde(default, skip_serializing_if = "is_default")]
     pub delimiter: Option<String>,
-    /// The character around a quoted field.
+    /// The character around a quoted field, or an empty text for none. Default: `"`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quote: Option<String>,
     /// The character that escapes a quote inside a quoted field. Default: the quote is doubled.
@@ -35,6 +38,9 @@ pub struct Source {
     /// Whether each object's first line names its columns. Default: true.
     #[serde(default, skip_serializing_if = "is_default")]
     pub header: Option<bool>,
+    /// The columns' names in order, in place of a header's. Default without a header: `column1`, `column2` and so on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub column_names: Vec<String>,
     /// How many lines to skip at the top of each object, before the header.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skip_rows: u32,
@@ -47,13 +53,16 @@ pub struct Source {
     /// The character before a number's fraction. Default: a point.
     #[serde(default, skip_serializing_if = "is_default")]
     pub decimal_separator: Option<String>,
+    /// The character between groups of three digits. Default: none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub thousands_separator: Option<String>,
     /// The strftime format of dates, such as `%d/%m/%Y`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub date_format: Option<String>,
     /// The strftime format of times of day.
     #[serde(default, skip_serializing_if = "is_default")]
     pub time_format: Option<String>,
-    /// The strftime format of timestamps.
+    /// The strftime format of timestamps, or `epochSeconds`, `epochMillis`, `epochMicros` or `epochNanos`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timestamp_format: Option<String>,
     /// Holds the run until a marker object exists.
@@ -75,6 +84,16 @@ pub enum Format {
     Json,
     Parquet,
     Avro,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Codec {
+    None,
+    Gzip,
+    Zstd,
+    Bzip2,
+    Xz,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -1,9 +1,28 @@
 //! Finds a source's objects, splits them into pieces and reads the pieces as Arrow batches.
 
-use std::sync::Arc;
+mod avro;
+mod codec;
+mod columns;
+mod convert;
+mod csv;
+mod files;
+mod find;
+mod json;
+mod limits;
+mod parquet;
+mod reader;
+mod settings;
+mod stored;
+mod template;
+#[cfg(test)]
+mod testing;
+mod text;
+mod types;
+
+use std::{fmt::Display, sync::Arc};
 
 use arrow::{datatypes::SchemaRef, record_batch::RecordBatch};
-use bulkload_crds::{S3, Source};
+use bulkload_crds::{Format, S3, Source};
 use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
 use datafusion::physical_expr::PhysicalExpr;
@@ -11,7 +30,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     access::Access,
-    error::{Error, Result},
+    error::{Error, Reason, Result},
     storage::Object,
 };
 
@@ -32,6 +51,7 @@ pub struct Pinned {
     pub schema: SchemaRef,
     /// The columns that come from `key=value` folders.
     pub folder_columns: Vec<String>,
+    pub format: Format,
 }
 
 /// The object's key. `*` leaves it out.
@@ -92,8 +112,8 @@ pub trait Input: Send + Sync {
 }
 
 /// Checks the source's settings. Sends no request.
-pub async fn open(_source: &Source, _surroundings: &Surroundings<'_>) -> Result<Arc<dyn Input>> {
-    Err(Error::spec("no format is supported"))
+pub async fn open(source: &Source, surroundings: &Surroundings<'_>) -> Result<Arc<dyn Input>> {
+    Ok(Arc::new(files::Files::open(source, surroundings).await?))
 }
 
 pub trait PieceReader {
@@ -132,4 +152,14 @@ pub struct Extent {
     pub end: u64,
     /// From `start` to `end`.
     pub lines: u64,
+}
+
+/// A fault that makes a whole object unreadable, whatever `badRecords` allows.
+fn unreadable(cause: impl Display) -> Error {
+    Error::new(Reason::BadInput, cause)
+}
+
+/// The library's own words for damage that it met.
+fn corrupt(cause: impl Display) -> Error {
+    unreadable(format!("the object is truncated or corrupt: {cause}"))
 }

@@ -1,0 +1,182 @@
+//! Settles a source's columns, and finds them in each object whatever their order and spelling.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use hashbrown::HashMap;
+use itertools::Itertools;
+
+use super::{Demand, FILE_COLUMN, Pinned, convert::excerpt, fold, limits, settings::Settings, types, unreadable};
+use crate::error::{Error, Result};
+
+/// Finds a field by its exact name, or else by a name that folds to the same.
+#[derive(Default)]
+pub struct Matcher {
+    /// The exact names, and then the answers given so far.
+    spellings: HashMap<String, Option<usize>>,
+    /// `None` where several fields fold to the same.
+    folded: HashMap<String, Option<usize>>,
+}
+
+impl Matcher {
+    pub fn new(fields: &[FieldRef]) -> Self {
+        let mut matcher = Self::default();
+        for (index, field) in fields.iter().enumerate() {
+            matcher.spellings.insert(field.name().clone(), Some(index));
+            matcher.folded.entry(fold(field.name())).and_modify(|twin| *twin = None).or_insert(Some(index));
+        }
+        matcher
+    }
+
+    #[inline]
+    pub fn find(&mut self, name: &str) -> Option<usize> {
+        if let Some(&known) = self.spellings.get(name) {
+            return known;
+        }
+        let found = self.folded.get(&fold(name)).copied().flatten();
+        if self.spellings.len() < 2 * limits::COLUMNS && name.len() < 256 {
+            self.spellings.insert(name.to_owned(), found);
+        }
+        found
+    }
+}
+
+/// Adds one object's columns to those seen so far. A column with no type yet takes the object's.
+pub fn merge(seen: &mut Vec<FieldRef>, own: Vec<Field>) {
+    let mut matcher = Matcher::new(seen);
+    let twins: Vec<String> = own.iter().map(|field| fold(field.name())).duplicates().collect();
+    for field in own {
+        let is_same = |&index: &usize| seen[index].name() == field.name() || !twins.contains(&fold(field.name()));
+        match matcher.find(field.name()).filter(is_same) {
+            Some(index) if seen[index].data_type().is_null() => seen[index] = Arc::new(field),
+            Some(_) => {}
+            None => seen.push(Arc::new(field)),
+        }
+    }
+}
+
+/// The schema that SQL sees, and the names of the columns in it that come from folders.
+///
+/// `seen` are the columns of the objects that plan looked at. Unless `complete`, others may turn up.
+pub fn settle(
+    seen: &[FieldRef],
+    complete: bool,
+    folders: &[String],
+    settings: &Settings,
+) -> Result<(SchemaRef, Vec<String>)> {
+    let folders = folders.iter().map(|name| Arc::new(Field::new(name, DataType::Utf8, true)));
+    let mut matcher = Matcher::new(seen);
+    let folders: Vec<_> = folders.filter(|folder| matcher.find(folder.name()).is_none()).collect();
+    let found = [seen, &folders].concat();
+
+    let twins: Vec<String> = found.iter().map(|field| fold(field.name())).duplicates().collect();
+    let zone = settings.calendar.zone.name();
+    let plain = found.iter().map(|field| {
+        // HBase's families and qualifiers are told apart by their case.
+        let keeps_spelling = field.name().contains(':') || twins.contains(&fold(field.name()));
+        let name = if keeps_spelling { field.name().clone() } else { fold(field.name()) };
+        Arc::new(Field::new(name, types::of_field(field, zone), true))
+    });
+    let mut fields: Vec<FieldRef> = plain.collect();
+
+    let (mut matcher, mut named) = (Matcher::new(&found), vec![false; found.len()]);
+    for declared in &settings.declared {
+        let refuse = |cause: String| Err(Error::spec(cause).at(format!("columns.{}", declared.name())));
+        match matcher.find(declared.name()) {
+            Some(index) if std::mem::replace(&mut named[index], true) => {
+                return refuse(format!("`{}` names the same column", fields[index].name()));
+            }
+            Some(index) => fields[index] = declared.clone(),
+            None if complete => return refuse(lacks(declared.name(), found.iter().map(|field| field.name().as_str()))),
+            None => fields.push(declared.clone()),
+        }
+    }
+    let folder_columns = fields[seen.len()..found.len()].iter().map(|field| field.name().clone()).collect();
+    if fields.iter().any(|field| field.name() == FILE_COLUMN) {
+        return Err(unreadable(format!("the input has a column named `{FILE_COLUMN}`, which is the object's key")));
+    }
+    check_size(&fields)?;
+    fields.push(Arc::new(Field::new(FILE_COLUMN, DataType::Utf8, true)));
+    Ok((Arc::new(Schema::new(fields)), folder_columns))
+}
+
+pub fn check_size(fields: &[FieldRef]) -> Result<()> {
+    match types::width_and_depth(&DataType::Struct(Fields::from(fields))) {
+        (width, _) if width > limits::COLUMNS => Err(too_wide()),
+        (_, depth) if depth > limits::NESTING + 1 => Err(too_deep()),
+        _ => Ok(()),
+    }
+}
+
+pub fn too_wide() -> Error {
+    unreadable(format!("there are more columns than the limit of {}, nested ones included", limits::COLUMNS))
+}
+
+pub fn too_deep() -> Error {
+    unreadable(format!("values are nested deeper than the limit of {}", limits::NESTING))
+}
+
+fn lacks<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> String {
+    let names: Vec<_> = names.collect();
+    let shown = names.iter().take(20).map(|name| excerpt(name)).join(", ");
+    let more = if names.len() > 20 { ", ..." } else { "" };
+    format!("the input has no column `{name}`; its columns are {shown}{more}")
+}
+
+/// A column that is read from each object.
+pub struct Wanted {
+    /// Its place in the pinned schema.
+    pub index: usize,
+    pub field: FieldRef,
+    pub declared: bool,
+}
+
+/// What to read from each object: the columns that the SQL needs, and those that the user typed, to check them.
+pub struct Selection {
+    pub schema: SchemaRef,
+    pub wanted: Vec<Wanted>,
+    /// Whether a column that is not in the schema would be missed.
+    pub wildcard: bool,
+}
+
+impl Selection {
+    pub fn new(pinned: &Pinned, demand: &Demand, settings: &Settings) -> Self {
+        let fields = pinned.schema.fields().iter().enumerate();
+        let wanted = fields
+            .filter(|(_, field)| field.name() != FILE_COLUMN && !pinned.folder_columns.contains(field.name()))
+            .map(|(index, field)| Wanted {
+                index,
+                field: field.clone(),
+                declared: settings.source.columns.contains_key(field.name()),
+            })
+            .filter(|column| column.declared || demand.columns.binary_search(&column.index).is_ok());
+        Self { schema: pinned.schema.clone(), wanted: wanted.collect(), wildcard: demand.wildcard }
+    }
+
+    /// The place of each wanted column among an object's columns.
+    pub fn places<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Result<Vec<usize>> {
+        let mut matcher = Matcher::new(self.schema.fields());
+        let mut places = vec![Vec::new(); self.schema.fields().len()];
+        for (place, name) in names.clone().enumerate() {
+            match matcher.find(name) {
+                Some(index) => places[index].push(place),
+                None if self.wildcard => return Err(unreadable(unseen_column(name))),
+                None => {}
+            }
+        }
+        let place = |column: &Wanted| match places[column.index][..] {
+            [place] => Ok(place),
+            [] => Err(unreadable(lacks(column.field.name(), names.clone()))),
+            _ => Err(unreadable(format!("it has more than one column named `{}`", column.field.name()))),
+        };
+        self.wanted.iter().map(place).collect()
+    }
+}
+
+pub fn unseen_column(name: &str) -> String {
+    format!(
+        "it has a column {} that the source's first records lack, and a table takes every column; name the \
+         columns to load in a `select`",
+        excerpt(name)
+    )
+}

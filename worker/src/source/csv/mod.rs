@@ -1,0 +1,208 @@
+//! CSV and TSV. A batch is cut into fields first, and then each wanted column is built in a loop of its own.
+
+mod header;
+#[cfg(test)]
+mod tests;
+mod token;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field};
+use bulkload_crds::Format;
+
+use self::{
+    header::Header,
+    token::{Cell, Token},
+};
+use super::{
+    Extent, Piece,
+    columns::Wanted,
+    convert::{Converted, from_text},
+    limits,
+    reader::{Block, Fault, Reading, Records},
+    settings::Settings,
+    stored::Stored,
+    text::{BYTE_ORDER_MARK, Span, Step, Text},
+};
+use crate::error::Result;
+
+/// An object's columns, or none if it is empty.
+pub fn columns(stored: &Stored, settings: &Settings, format: Format) -> Result<Vec<Field>> {
+    let header = header::read(&mut Text::open(stored, settings, 0)?, settings, format)?;
+    let names = header.into_iter().flat_map(|header| header.names);
+    Ok(names.map(|name| Field::new(name, DataType::Utf8, true)).collect())
+}
+
+pub struct Csv {
+    reading: Arc<Reading>,
+    text: Text,
+    /// An empty object has none.
+    header: Option<Header>,
+    /// Each wanted column's place in a record.
+    places: Vec<usize>,
+    /// The latest batch's fields, row by row.
+    cells: Vec<Cell>,
+}
+
+impl Csv {
+    pub fn open(reading: Arc<Reading>, piece: &Piece, format: Format) -> Result<Self> {
+        let Reading { stored, settings, selection } = &*reading;
+        let mut text = Text::open(stored, settings, if piece.start == 0 { piece.end } else { 0 })?;
+        let header = header::read(&mut text, settings, format)?;
+        let places = header.as_ref().map(|header| selection.places(header.names.iter().map(String::as_str)));
+        let places = places.transpose()?.unwrap_or_default();
+        let fits = |bytes: &[u8], ended| header.as_ref().is_none_or(|header| header.fits(bytes, ended));
+        let text = text.enter(stored, piece, true, fits)?;
+        Ok(Self { reading, text, header, places, cells: Vec::new() })
+    }
+}
+
+impl Records for Csv {
+    fn next(&mut self) -> Result<Option<Block>> {
+        let Some(header) = &self.header else { return Ok(None) };
+        let (cells, mut faults) = (&mut self.cells, Vec::new());
+        cells.clear();
+        self.text.gather(limits::batch_rows(header.names.len()), |bytes, at, ended| {
+            header.scan(bytes, at, ended, cells, &mut faults)
+        })?;
+        if self.text.rows.is_empty() {
+            return Ok(None);
+        }
+        let mut unsound = Vec::new();
+        let (text, start) = self.text.decode(&mut unsound);
+        unsound.append(&mut faults);
+        let batch = Batch { header, settings: &self.reading.settings, text: &text, start, cells: &self.cells };
+        let wanted = self.reading.selection.wanted.iter().zip(&self.places);
+        let columns = wanted.map(|(column, &place)| batch.column(column, place)).collect();
+        Ok(Some(Block { rows: self.text.rows.len(), columns, faults: unsound, skipped: 0 }))
+    }
+
+    fn locate(&self, row: usize) -> (u64, String) {
+        self.text.locate(row)
+    }
+
+    fn extent(&self) -> Extent {
+        self.text.extent()
+    }
+}
+
+impl Header {
+    /// Reads the record at `at`, and appends one cell for each column even if it is a bad one.
+    #[inline]
+    fn scan(
+        &self,
+        bytes: &[u8],
+        at: usize,
+        ended: bool,
+        cells: &mut Vec<Cell>,
+        faults: &mut Vec<Fault>,
+    ) -> Result<Step, String> {
+        const ADVICE: &str =
+            "close the quote, or set `escape` if quotes are escaped, or `quote: \"\"` if none are used";
+        let (before, columns) = (cells.len(), self.names.len());
+        let (span, cause) = match self.dialect.scan(bytes, at, ended, cells) {
+            Token::Incomplete => {
+                cells.truncate(before);
+                return Ok(Step::Incomplete);
+            }
+            Token::Record(span) if cells[before..].iter().all(|cell| cell.is_blank(bytes)) => {
+                cells.truncate(before);
+                return Ok(Step::Filler(span));
+            }
+            Token::Record(span) => (span, self.misfit(bytes, at, span, &cells[before..])?),
+            // Nobody knows how many records such a field has swallowed, so it can't count as one bad record.
+            Token::Unclosed => {
+                return Err(format!("a quote is never closed, so the object may be truncated; {ADVICE}"));
+            }
+            Token::Stray(span) if span.breaks > u64::from(span.next > span.end) => {
+                return Err(format!("a quote is not closed where its field ends; {ADVICE}"));
+            }
+            Token::Stray(span) => (span, Some(format!("text follows a closing quote; {ADVICE}"))),
+        };
+        if let Some(cause) = cause {
+            faults.push(Fault { row: before / columns, column: None, cause });
+            cells.truncate(before);
+        }
+        cells.resize(before + columns, Cell { start: at as u32, end: at as u32, ..Cell::default() });
+        Ok(Step::Record(span))
+    }
+
+    /// Why a well-formed record does not belong under this header, if it doesn't.
+    #[inline]
+    fn misfit(&self, bytes: &[u8], at: usize, span: Span, cells: &[Cell]) -> Result<Option<String>, String> {
+        let (found, columns) = (cells.len(), self.names.len());
+        let record = &bytes[at..span.end];
+        if columns > 1 && self.line.as_deref() == Some(record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record)) {
+            return Ok(Some("it repeats the header, as when files are joined end to end".into()));
+        }
+        if (columns..=self.width).contains(&found) && cells[columns..].iter().all(|cell| cell.of(bytes).is_empty()) {
+            return Ok(None);
+        }
+        let fields = if found == 1 { "1 field".into() } else { format!("{found} fields") };
+        if found < columns && span.next == span.end {
+            return Err(format!("the object is truncated: it ends in mid-line, after {fields} of {columns}"));
+        }
+        let advice = match found > columns {
+            true => "a field that holds the `delimiter` needs quotes",
+            false => "a field that holds a line break needs quotes, and a missing one needs its `delimiter`",
+        };
+        Ok(Some(format!("it has {fields}, not {columns}; {advice}")))
+    }
+
+    /// Whether `bytes` reads as records from its start, rather than as the end of a quoted field.
+    fn fits(&self, bytes: &[u8], ended: bool) -> bool {
+        let (mut at, mut cells) = (0, Vec::new());
+        for _ in 0..8 {
+            cells.clear();
+            match self.dialect.scan(bytes, at, ended, &mut cells) {
+                Token::Record(span) => at = span.next,
+                Token::Incomplete => return true,
+                Token::Stray(_) | Token::Unclosed => return false,
+            }
+            let has_quote = |cell: &Cell| self.dialect.quote.is_some_and(|quote| cell.of(bytes).contains(&quote));
+            let is_whole = (self.names.len()..=self.width).contains(&cells.len())
+                && !cells.iter().any(|cell| !cell.quoted && has_quote(cell));
+            if !is_whole && !cells.iter().all(|cell| cell.is_blank(bytes)) {
+                return false;
+            }
+        }
+        true
+    }
+}
+
+/// Records that have been cut into fields.
+struct Batch<'a> {
+    header: &'a Header,
+    settings: &'a Settings,
+    text: &'a str,
+    /// Where `text` starts in the buffer that the cells refer to.
+    start: usize,
+    cells: &'a [Cell],
+}
+
+impl Batch<'_> {
+    fn column(&self, column: &Wanted, place: usize) -> Converted {
+        let (to, rules) = (column.field.data_type(), self.settings.rules(true));
+        let cells = self.cells[place..].iter().step_by(self.header.names.len());
+        let is_text = matches!(to, DataType::Utf8 | DataType::Binary);
+        let value = |cell: &Cell| {
+            let text = &self.text[cell.start as usize - self.start..cell.end as usize - self.start];
+            let is_null = match is_text {
+                true => !cell.quoted && (text.is_empty() || self.settings.is_null_word(text)),
+                false => !self.settings.source.null_values.is_empty() && self.settings.is_null_word(text.trim()),
+            };
+            (!is_null).then_some(text)
+        };
+        if !cells.clone().any(|cell| cell.escaped) {
+            return from_text(cells.map(value), to, rules);
+        }
+        let mut unescaped = String::new();
+        let ranges = cells.map(|cell| {
+            let start = unescaped.len();
+            self.header.dialect.unescape(value(cell)?, cell.quoted, &mut unescaped);
+            Some(start..unescaped.len())
+        });
+        let ranges: Vec<_> = ranges.collect();
+        from_text(ranges.iter().map(|range| range.clone().map(|range| &unescaped[range])), to, rules)
+    }
+}

@@ -1,0 +1,275 @@
+//! A source that is a set of objects.
+
+use std::{sync::Arc, time::Duration};
+
+use arrow::datatypes::FieldRef;
+use bulkload_crds::{Codec, Format, Source};
+use itertools::Itertools;
+use tokio::time::Instant;
+
+use super::{
+    Demand, Input, Piece, PieceReader, Pinned, Surroundings,
+    avro::{self, Avro},
+    codec::by_extension,
+    columns::{self, Selection},
+    csv::{self, Csv},
+    find::{self, Pattern},
+    fold,
+    json::{Inference, Json},
+    parquet::{self, Parquet},
+    reader::{Reader, Reading, Records, name_object},
+    settings::{Settings, format_name},
+    stored::Stored,
+    template,
+};
+use crate::{
+    error::{At, Error, Reason, Result},
+    storage::Object,
+};
+
+/// How many objects plan looks into, evenly spread.
+const SAMPLED_OBJECTS: usize = 8;
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
+pub struct Files {
+    settings: Arc<Settings>,
+    pattern: Pattern,
+    /// The marker, and how long to wait for it.
+    marker: Option<(Pattern, bulkload_crds::Duration)>,
+}
+
+impl Files {
+    pub async fn open(source: &Source, surroundings: &Surroundings<'_>) -> Result<Self> {
+        let settings = Settings::new(source, surroundings.time_zone)?;
+        let slot = surroundings.slot.with_timezone(&surroundings.time_zone);
+        let s3 = source.s3.as_ref().or(surroundings.s3);
+        let uri = template::expand(&source.uri, slot).at("uri")?;
+        let pattern = Pattern::open(&uri, s3, surroundings.access).await.at("uri")?;
+        let mut marker = None;
+        if let Some(wait) = &source.wait_for {
+            let uri = template::expand(&wait.uri, slot).at("waitFor.uri")?;
+            marker = Some((Pattern::open(&uri, s3, surroundings.access).await.at("waitFor.uri")?, wait.timeout()));
+        }
+        Ok(Self { settings: Arc::new(settings), pattern, marker })
+    }
+
+    fn stored(&self, object: &Object) -> Stored {
+        Stored { location: self.pattern.location.at(&object.key), object: object.clone() }
+    }
+
+    fn is_plain_text(&self, format: Format, object: &Object) -> bool {
+        !matches!(format, Format::Parquet | Format::Avro)
+            && self.settings.source.compression.unwrap_or_else(|| by_extension(&object.key).1) == Codec::None
+    }
+
+    /// The format that the source states, or that all of the objects' names agree on.
+    fn format(&self, objects: &[Object]) -> Result<Format> {
+        if let Some(format) = self.settings.source.format {
+            return Ok(format);
+        }
+        let named = objects.iter().map(|object| (object, by_extension(&object.key).0));
+        let mut named = named.filter(|(object, format)| object.size > 0 || format.is_some());
+        let cause = match named.next() {
+            None => return Ok(Format::Csv),
+            Some((first, None)) => format!("the name of {} does not tell its format", self.uri(first)),
+            Some((first, Some(format))) => match named.find(|(_, other)| *other != Some(format)) {
+                None => return Ok(format),
+                Some((other, _)) => {
+                    format!("{} is {}, unlike {}", self.uri(first), format_name(format), self.uri(other))
+                }
+            },
+        };
+        Err(Error::spec(format!("{cause}; set `format`, or narrow `uri` with a glob such as *.csv")))
+    }
+}
+
+/// The columns of the objects that are chosen, and of as many others as it takes to find any.
+fn sample(objects: impl Iterator<Item = (bool, Stored)>, settings: &Settings, format: Format) -> Result<Vec<FieldRef>> {
+    let (mut seen, mut inference) = (Vec::new(), Inference::default());
+    for (is_chosen, stored) in objects {
+        if !is_chosen && !seen.is_empty() {
+            continue;
+        }
+        let own = match format {
+            Format::Csv | Format::Tsv => csv::columns(&stored, settings, format),
+            Format::Parquet => parquet::columns(&stored),
+            Format::Avro => avro::columns(&stored),
+            Format::Json => inference.sample(&stored, settings).map(|()| {
+                seen = inference.columns();
+                Vec::new()
+            }),
+        };
+        columns::merge(&mut seen, own.map_err(|error| name_object(error, &stored))?);
+        columns::check_size(&seen).map_err(|error| name_object(error, &stored))?;
+    }
+    Ok(seen)
+}
+
+#[async_trait::async_trait]
+impl Input for Files {
+    async fn wait(&self) -> Result<()> {
+        let Some((marker, timeout)) = &self.marker else { return Ok(()) };
+        let (deadline, mut pause) = (Instant::now() + timeout.0, Duration::from_millis(250));
+        for attempt in 0.. {
+            if marker.exists().await.at("waitFor")? {
+                break;
+            }
+            if Instant::now() >= deadline {
+                let cause = format!("{} did not appear within {timeout}", marker.location);
+                return Err(Error::new(Reason::MissingInput, cause).at("waitFor"));
+            }
+            if attempt == 0 {
+                tracing::info!("waiting up to {timeout} for {}", marker.location);
+            }
+            tokio::time::sleep_until(deadline.min(Instant::now() + pause)).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+        Ok(())
+    }
+
+    async fn pin(&self) -> Result<(Pinned, Vec<Object>)> {
+        let mut objects = self.pattern.objects().await.at("uri")?;
+        let format = self.format(&objects)?;
+        let matched = objects.len();
+        // An empty text has no records. An empty object of any other kind has lost them, unless it is some marker.
+        objects.retain(|object| {
+            object.size > 0 || !(self.is_plain_text(format, object) || by_extension(&object.key) == (None, Codec::None))
+        });
+        if !objects.is_empty() {
+            self.settings.check_for(format)?;
+        }
+
+        let (settings, location) = (self.settings.clone(), self.pattern.location.clone());
+        let sampling = tokio::task::spawn_blocking(move || {
+            let stride = objects.len().div_ceil(SAMPLED_OBJECTS);
+            let stored = objects.iter().enumerate().map(|(index, object)| {
+                let is_chosen = index % stride == 0 || index + 1 == objects.len();
+                (is_chosen, Stored { location: location.at(&object.key), object: object.clone() })
+            });
+            (sample(stored, &settings, format), objects)
+        });
+        let (seen, objects) = sampling.await.map_err(Error::internal)?;
+        let seen = seen?;
+        if seen.is_empty() && self.settings.source.min_records != Some(0) {
+            let uri = &self.pattern.location;
+            let cause = match matched {
+                0 => format!("{uri} matches no object; it may name an object, a folder or a glob such as part-*.csv"),
+                _ => format!("{uri} is empty: it has no records, and `minRecords` is not 0"),
+            };
+            return Err(Error::new(Reason::MissingInput, cause).at("uri"));
+        }
+        let folders = objects.iter().flat_map(|object| find::folders(&object.key)).map(|(name, _)| name);
+        let folders: Vec<String> = folders.unique().unique_by(|name| fold(name)).map(String::from).collect();
+        let complete = format != Format::Json && !seen.is_empty();
+        let (schema, folder_columns) = columns::settle(&seen, complete, &folders, &self.settings)?;
+        Ok((Pinned { schema, folder_columns, format }, objects))
+    }
+
+    fn split(&self, pinned: &Pinned, object: &Object, bytes: u64) -> Vec<Piece> {
+        let splittable = matches!(pinned.format, Format::Parquet | Format::Avro)
+            || (self.is_plain_text(pinned.format, object) && self.settings.encoding == encoding_rs::UTF_8);
+        let count = if splittable { object.size.div_ceil(bytes.max(1)).max(1) } else { 1 };
+        let offset = |index: u64| (u128::from(object.size) * u128::from(index) / u128::from(count)) as u64;
+        let piece = |index| {
+            let (start, end) = (offset(index), offset(index + 1));
+            Piece { object: object.clone(), start, end, guess_start: index > 0, lines_before: 0 }
+        };
+        (0..count).map(piece).collect()
+    }
+
+    fn uri(&self, object: &Object) -> String {
+        self.pattern.location.at(&object.key).to_string()
+    }
+
+    fn read(&self, pinned: &Pinned, piece: &Piece, demand: &Demand) -> Result<Box<dyn PieceReader>> {
+        let selection = Selection::new(pinned, demand, &self.settings);
+        let reading =
+            Arc::new(Reading { stored: self.stored(&piece.object), settings: self.settings.clone(), selection });
+        let open = || {
+            let records: Box<dyn Records> = match pinned.format {
+                Format::Csv | Format::Tsv => Box::new(Csv::open(reading.clone(), piece, pinned.format)?),
+                Format::Json => Box::new(Json::open(reading.clone(), piece)?),
+                Format::Parquet => Box::new(Parquet::open(reading.clone(), piece, demand)?),
+                Format::Avro => Box::new(Avro::open(reading.clone(), piece)?),
+            };
+            Reader::new(reading.clone(), records, demand)
+        };
+        Ok(Box::new(open().map_err(|error| name_object(error, &reading.stored))?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::source::testing::{Fixture, file, folder};
+
+    fn tree(settings: &str) -> Fixture {
+        let read = ["t/dt=2026-03-03/h=1/a.csv", "t/dt=2026-03-03/h=10/b.csv", "t/dt=2026-03-04/c.csv", "t-old/d.csv"];
+        let hidden = ["t/_SUCCESS", "t/dt=2026-03-03/h=1/.a.csv.crc", "t/_temporary/0/e.csv", "t/dt=x_$folder$"];
+        let content = |path: &str| format!("v\n{}\n", path.rsplit('/').next().unwrap());
+        let fixture = folder(settings).with("t/empty.csv", "").select(&["v"]);
+        read.into_iter().chain(hidden).fold(fixture, |fixture, path| fixture.with(path, content(path)))
+    }
+
+    #[test]
+    fn a_uri_names_an_object_a_folder_or_a_glob() {
+        for (uri, found) in [
+            ("t", "a.csv b.csv c.csv"),
+            ("t/**/*.csv", "a.csv b.csv c.csv"),
+            ("t/*/*.csv", "c.csv"),
+            ("t/dt=*3", "a.csv b.csv"),
+            ("t/*/h=1/", "a.csv"),
+            ("{t,t-old}/**/[ad].csv", "d.csv a.csv"),
+            ("t/dt={{ slot - 1d | %F }}/h=1", "a.csv"),
+            ("t/_temporary/0/e.csv", "e.csv"),
+            ("*/_temp*/*/*.csv", "e.csv"),
+        ] {
+            assert_eq!(tree(&format!("uri: '{uri}'")).rows().join(" "), found, "{uri}");
+        }
+        assert_eq!(file("b [2].csv", "v\n1\n", "uri: 'b [2].csv'").rows(), ["1"]);
+    }
+
+    #[test]
+    fn a_source_with_nothing_in_it_fails_unless_that_is_allowed() {
+        tree("uri: t/dt=2026-03").fails_with("matches no object");
+        tree("uri: t/empty.csv").fails_with("is empty");
+        assert_eq!(tree("uri: none/, minRecords: 0, columns: {v: text}").rows().len(), 0);
+    }
+
+    #[test]
+    fn folders_and_the_key_are_columns() {
+        let outcome = tree("uri: t, columns: {dt: date, h: int}").select(&["dt", "h"]).read();
+        assert_eq!(outcome.columns, ["dt date", "h int"]);
+        assert_eq!(outcome.rows, ["2026-03-03|1", "2026-03-03|10", "2026-03-04|NULL"]);
+        assert!(tree("uri: t-old").select(&["_file"]).rows()[0].ends_with("/t-old/d.csv"));
+        assert_eq!(file("a=x%2Fy/b=__HIVE_DEFAULT_PARTITION__/V=0/f.csv", "v\n1\n", "").rows(), ["1|x/y|NULL"]);
+        file("n=x/f.csv", "v\n1\n", "columns: {n: int}").fails_with("folder `n`: cannot read \"x\" as int");
+    }
+
+    #[test]
+    fn a_format_that_the_names_do_not_tell_is_asked_for() {
+        file("part-0", "v\n1\n", "").fails_with("does not tell its format; set `format`");
+        file("a.csv", "v\n1\n", "").with("manifest.json", "{}").fails_with("is CSV, unlike");
+        file("a.json", "{}", "delimiter: ;").fails_with("delimiter: it does not apply to JSON");
+    }
+
+    #[test]
+    fn a_column_that_plan_did_not_see_is_not_lost_from_a_table_that_takes_all() {
+        let many = (10..40).fold(folder(""), |fixture, name| fixture.with(&format!("{name}.csv"), "a\n1\n"));
+        many.with("11.csv", "a,b\n1,2\n").fails_with("11.csv: it has a column \"b\"");
+    }
+
+    #[test]
+    fn a_run_waits_for_its_marker_until_the_deadline() {
+        let waiting =
+            |timeout| file("a.csv", "v\n1\n", &format!("uri: a.csv, waitFor: {{uri: done, timeout: {timeout}}}"));
+        waiting("0s").fails_with("done did not appear within 0s");
+        let fixture = waiting("1m");
+        std::thread::scope(|scope| {
+            let rows = scope.spawn(|| fixture.rows());
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            fixture.write("a.csv", "v\n2\n");
+            fixture.write("done", "");
+            assert_eq!(rows.join().unwrap(), ["2"]);
+        });
+    }
+}

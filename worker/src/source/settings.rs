@@ -1,0 +1,142 @@
+//! A source's settings, checked.
+
+use arrow::datatypes::{Field, Fields};
+use bulkload_crds::{Codec, Format, Source};
+use chrono_tz::Tz;
+use encoding_rs::Encoding;
+use itertools::Itertools;
+
+use super::{
+    FILE_COLUMN,
+    convert::{
+        Rules,
+        number::Separators,
+        time::{Calendar, Pattern, TimestampFormat},
+    },
+    types,
+};
+use crate::error::{Error, Result};
+
+pub struct Settings {
+    pub source: Source,
+    /// The columns that the user typed.
+    pub declared: Fields,
+    pub encoding: &'static Encoding,
+    pub delimiter: Option<u8>,
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
+    pub calendar: Calendar,
+    separators: Separators,
+}
+
+/// Checks an optional setting, and names it in the error.
+fn check<T>(field: &str, value: &Option<String>, read: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+    value.as_deref().map(read).transpose().map_err(|cause| Error::spec(cause).at(field))
+}
+
+fn character(text: &str) -> Result<char, String> {
+    // Outside double quotes, YAML leaves `\t` as two characters.
+    let text = if matches!(text, "\\t" | "tab") { "\t" } else { text };
+    match text.chars().exactly_one() {
+        Ok(character) if !matches!(character, '\r' | '\n' | '0'..='9') => Ok(character),
+        _ => Err(format!("{text:?} is not one character other than a digit or a line break")),
+    }
+}
+
+fn ascii(text: &str) -> Result<u8, String> {
+    u8::try_from(character(text)?).ok().filter(u8::is_ascii).ok_or_else(|| format!("{text:?} is not ASCII"))
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding, String> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or_else(|| format!("`{label}` is not an encoding such as utf-8, utf-16le, windows-1252 or shift_jis"))
+}
+
+impl Settings {
+    pub fn new(source: &Source, zone: Tz) -> Result<Self> {
+        let declared = source.columns.iter().map(|(name, written)| {
+            let parsed = match name.as_str() {
+                FILE_COLUMN => Err("this column is always the object's key, as text".into()),
+                _ => types::parse(written, zone.name()),
+            };
+            Ok(Field::new(name, parsed.map_err(|cause| Error::spec(cause).at(format!("columns.{name}")))?, true))
+        });
+        let optional = |text: &str| if text.is_empty() { Ok(None) } else { ascii(text).map(Some) };
+        let quote = check("quote", &source.quote, optional)?.unwrap_or(Some(b'"'));
+        let settings = Self {
+            source: source.clone(),
+            declared: declared.collect::<Result<_>>()?,
+            encoding: check("encoding", &source.encoding, encoding)?.unwrap_or(encoding_rs::UTF_8),
+            delimiter: check("delimiter", &source.delimiter, ascii)?,
+            quote,
+            // To escape a quote with itself is to double it, which is always understood.
+            escape: check("escape", &source.escape, optional)?.flatten().filter(|&escape| Some(escape) != quote),
+            calendar: Calendar {
+                date: check("dateFormat", &source.date_format, Pattern::new)?,
+                time: check("timeFormat", &source.time_format, Pattern::new)?,
+                timestamp: check("timestampFormat", &source.timestamp_format, TimestampFormat::new)?,
+                zone,
+            },
+            separators: Separators {
+                decimal: check("decimalSeparator", &source.decimal_separator, character)?.unwrap_or('.'),
+                thousands: check("thousandsSeparator", &source.thousands_separator, character)?,
+            },
+        };
+        settings.check_together()?;
+        Ok(settings)
+    }
+
+    fn check_together(&self) -> Result<()> {
+        let (field, cause) = if self.delimiter.is_some() && [self.quote, self.escape].contains(&self.delimiter) {
+            ("delimiter", "it is the same as `quote` or `escape`")
+        } else if self.separators.thousands == Some(self.separators.decimal) {
+            ("thousandsSeparator", "it is the same as `decimalSeparator`, which is a point unless set")
+        } else if !self.source.column_names.is_empty() && self.source.header.is_none() {
+            ("columnNames", "set `header` too: false if the first line is a record, true if it is a header to skip")
+        } else {
+            return Ok(());
+        };
+        Err(Error::spec(cause).at(field))
+    }
+
+    /// Refuses a setting that `format` would ignore.
+    pub fn check_for(&self, format: Format) -> Result<()> {
+        let source = &self.source;
+        let delimited = matches!(format, Format::Csv | Format::Tsv);
+        let text = delimited || format == Format::Json;
+        let settings = [
+            ("compression", text || source.compression.is_none_or(|codec| codec == Codec::None)),
+            ("encoding", text || source.encoding.is_none()),
+            ("skipRows", text || source.skip_rows == 0),
+            ("delimiter", delimited || source.delimiter.is_none()),
+            ("quote", delimited || source.quote.is_none()),
+            ("escape", delimited || source.escape.is_none()),
+            ("header", delimited || source.header.is_none()),
+            ("nullValues", text || source.null_values.is_empty()),
+            ("decimalSeparator", delimited || source.decimal_separator.is_none()),
+            ("thousandsSeparator", delimited || source.thousands_separator.is_none()),
+        ];
+        match settings.iter().find(|(_, applies)| !applies) {
+            Some((field, _)) => Err(Error::spec(format!("it does not apply to {}", format_name(format))).at(field)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn rules(&self, declared: bool) -> Rules<'_> {
+        Rules { separators: self.separators, calendar: &self.calendar, declared }
+    }
+
+    pub fn is_null_word(&self, text: &str) -> bool {
+        self.source.null_values.iter().any(|word| word == text)
+    }
+}
+
+pub fn format_name(format: Format) -> &'static str {
+    match format {
+        Format::Csv => "CSV",
+        Format::Tsv => "TSV",
+        Format::Json => "JSON",
+        Format::Parquet => "Parquet",
+        Format::Avro => "Avro",
+    }
+}
