@@ -3,13 +3,13 @@
 # two racks, which uses 5.0's own formats and demands a password.
 
 cassandra_install() {
+    install_jdk 17
     if [[ $1 == cassandra-4.1 ]]; then
         install_jdk 11
         # Unlike 5.0, it does not list the Java driver among its dependencies.
         install_from maven cassandra-4.1 org.apache.cassandra:cassandra-all:4.1.10 \
             com.datastax.cassandra:cassandra-driver-core:3.11.5:shaded!
     else
-        install_jdk 17
         install_from maven cassandra-5.0 org.apache.cassandra:cassandra-all:5.0.9
     fi
 }

@@ -5,7 +5,8 @@ hbase_install() {
     install_jdk 17
     install_from maven hbase org.apache.hbase:hbase-mapreduce:2.6.1-hadoop3 \
         org.apache.hadoop:hadoop-{aws,mapreduce-client-common}:3.3.5 org.slf4j:slf4j-reload4j:1.7.36 \
-        org.apache.hbase:hbase-compression-{lz4,snappy,zstd}:2.6.1! com.github.luben:zstd-jni:1.5.5-2 org.lz4:lz4-java:1.8.0
+        org.apache.hbase:hbase-compression-{lz4,snappy,zstd}:2.6.1! \
+        com.github.luben:zstd-jni:1.5.5-2 org.lz4:lz4-java:1.8.0 io.airlift:aircompressor:0.27
 }
 
 hbase_jvm() {

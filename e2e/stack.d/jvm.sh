@@ -43,6 +43,8 @@ run_class() {
     [[ $# -gt 1 && $part =~ ^(hbase|cassandra|cassandra-4\.1)$ ]] || usage
     [[ -d $STATE/$part ]] || fail "$part has not been started; run e2e/stack up $part"
     call jvm "$part"
+    # Only the 4.1 server needs Java 11.
+    JDK=$CACHE/jdk-17/lib/jvm
     sources=("$E2E/java/${part%%-*}"/*.java)
     if ((${#sources[@]})); then
         # Named by their sources, so that checkouts share what is equal and never overwrite what is not.

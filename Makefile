@@ -1,0 +1,50 @@
+# docs/development.md describes these targets and what they need.
+
+# Every cargo command takes the whole workspace, so that they all share one build of the dependencies.
+CARGO_FLAGS := --workspace --locked
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+IMAGE ?= localhost/bulkload:$(VERSION)
+PARTS := s3 hbase cassandra cassandra-4.1 cassandra-ring kubernetes
+PYTHON := $(shell find e2e examples -name '*.py' -not -path '*/tests/*')
+
+export AWS_EC2_METADATA_DISABLED := true
+
+.PHONY: build image demo generate lint test bench
+
+build:
+	cargo build $(CARGO_FLAGS) --release --bin bulkload --bin bulkload-operator --bin kubectl-bulkload
+
+image: build
+	e2e/stack tool image/build target/release $(IMAGE) target/bulkload-image.tar
+
+demo:
+	cargo build $(CARGO_FLAGS)
+	e2e/stack up
+	e2e/stack exec e2e/demo
+
+# The files that are made from the resource types.
+generate:
+	UPDATE_GENERATED=1 cargo test $(CARGO_FLAGS) --test generated
+
+lint:
+	cargo fmt --all --check
+	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
+	e2e/stack tool shellcheck --external-sources --check-sourced .ci/run e2e/demo e2e/stack e2e/stack.d/node.sh image/*
+	e2e/stack tool mypy --strict --follow-untyped-imports --cache-dir target/mypy $(PYTHON)
+	e2e/stack tool helm lint --strict charts/bulkload
+
+# The tests that stop a server go last, one at a time. The others mostly wait for servers, so four run at once.
+test: lint
+	cargo build $(CARGO_FLAGS) --all-targets
+	e2e/stack with $(PARTS) -- sh -c '\
+		cargo test $(CARGO_FLAGS) --no-fail-fast -- --skip outage:: --test-threads 4 && \
+		cargo test $(CARGO_FLAGS) --test e2e -- outage:: --test-threads 1'
+
+# NAMES, ROWS, RUNS and INPUT are in docs/performance.md. BULKLOAD_BINARIES names a folder of binaries to measure instead.
+bench: export STACK_NAME := bench
+bench: export STACK_TUNING := bench
+bench: $(if $(BULKLOAD_BINARIES),,build)
+	cargo build $(CARGO_FLAGS) --bin bench
+	e2e/stack install
+	BULKLOAD_BINARIES=$(or $(BULKLOAD_BINARIES),target/release) CARGO_MANIFEST_DIR='$(CURDIR)/e2e' \
+		e2e/stack with s3 -- target/debug/bench $(NAMES)

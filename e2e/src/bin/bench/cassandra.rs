@@ -1,0 +1,139 @@
+//! Loads of the events into one table on one Cassandra 5.0 node: a partition for each event, with LZ4.
+
+use std::{path::Path, process::Command};
+
+use bulkload_e2e::{
+    cassandra::{Cassandra, Keyspace},
+    cli::Load,
+    output, stack,
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{
+    Readings, Round, Trial,
+    measure::{await_idle, run_with_little_memory, timed, timed_with_server},
+    workload::{COLUMNS, WIDE_COLUMNS},
+};
+
+const PARTS: &[&str] = &["cassandra"];
+
+pub static WRITE: Trial = Trial {
+    name: "bulkload writes SSTables",
+    parts: PARTS,
+    run: |round| write(round, &round.workload.events().folder),
+};
+pub static WRITE_FROM_PARQUET: Trial = Trial {
+    name: "bulkload writes SSTables from Parquet",
+    parts: PARTS,
+    run: |round| write(round, &round.workload.events_as("parquet")),
+};
+pub static WRITE_FROM_JSON: Trial = Trial {
+    name: "bulkload writes SSTables from JSON Lines",
+    parts: PARTS,
+    run: |round| write(round, &round.workload.events_as("jsonl")),
+};
+pub static LOAD: Trial = Trial { name: "bulkload loads Cassandra", parts: PARTS, run: load };
+pub static WIDE_PARTITION: Trial = Trial { name: "bulkload loads a wide partition", parts: PARTS, run: wide_partition };
+pub static STOCK_TOOLS: Trial = Trial { name: "CQLSSTableWriter and sstableloader", parts: PARTS, run: stock_tools };
+pub static INSERTS: Trial = Trial { name: "prepared INSERTs", parts: PARTS, run: inserts };
+
+const EVENTS: &str = "event_id text PRIMARY KEY, ts timestamp, user_id text, campaign_id text, ad_id text, type text, cost bigint, url text";
+/// Our own loads are read back whole. Of the other tables, one slice of the ring in this many is.
+const SAMPLE_STEP: usize = 8;
+
+struct Table {
+    keyspace: Keyspace,
+    name: String,
+    ddl: String,
+}
+
+impl Table {
+    fn create(columns: &str) -> Self {
+        let keyspace = Cassandra::v5().keyspace();
+        let name = format!("{}.events", keyspace.name);
+        let ddl = format!("CREATE TABLE {name} ({columns})");
+        keyspace.query(&ddl);
+        await_idle("cassandra");
+        Self { keyspace, name, ddl }
+    }
+
+    fn spec(&self, input: &Path, types: Value) -> Load {
+        let cassandra = json!({"contactPoints": self.keyspace.cluster.contacts});
+        Load::new(json!({
+            "staging": {"uri": "staging"},
+            "sources": [{"name": "events", "uri": input.join("*"), "columns": types}],
+            "targets": [{"name": "cassandra", "cassandra": cassandra, "tables": [{"name": self.name}]}],
+        }))
+    }
+
+    fn events_spec(&self, input: &Path) -> Load {
+        self.spec(input, json!({"ts": "timestamp", "cost": "bigint"}))
+    }
+
+    fn peer(&self, program: &str, round: &Round) -> Command {
+        let mut peer = stack::java("cassandra", "Peers");
+        peer.arg(program).arg(format!("INSERT INTO {} ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self.name));
+        peer.arg(&round.workload.events().folder);
+        peer
+    }
+
+    fn digest(&self, columns: &str, step: usize) -> Command {
+        let mut digest = stack::java("cassandra", "Digest");
+        digest.args([&self.name, columns, &step.to_string()]);
+        digest
+    }
+
+    fn check(&self, round: &Round, step: usize) {
+        if round.checks_data {
+            round.workload.events().assert_found_by(&mut self.digest(COLUMNS, step), step);
+        }
+    }
+}
+
+fn write(round: &Round, input: &Path) -> Readings {
+    let table = Table::create(EVENTS);
+    let load = table.events_spec(input);
+    let (report, seconds) = timed(|| load.run_with(&["--no-load"]));
+    if round.checks_data {
+        table.keyspace.cluster.sstableloader(&report.path(&table.name));
+    }
+    table.check(round, SAMPLE_STEP);
+    vec![("seconds", seconds)]
+}
+
+fn load(round: &Round) -> Readings {
+    let table = Table::create(EVENTS);
+    let load = table.events_spec(&round.workload.events().folder);
+    let readings = timed_with_server("cassandra", || load.run());
+    table.check(round, 1);
+    readings
+}
+
+fn wide_partition(round: &Round) -> Readings {
+    let input = round.workload.wide_partition();
+    let table = Table::create("owner text, position bigint, payload text, PRIMARY KEY (owner, position)");
+    let readings = run_with_little_memory(&table.spec(&input.folder, json!({"position": "bigint"})));
+    if round.checks_data {
+        input.assert_found_by(&mut table.digest(WIDE_COLUMNS, 1), 1);
+    }
+    readings
+}
+
+fn stock_tools(round: &Round) -> Readings {
+    let (table, scratch) = (Table::create(EVENTS), TempDir::new().unwrap());
+    let files = scratch.path().join(table.name.replace('.', "/"));
+    let mut writer = table.peer("sstables", round);
+    let (_, write_seconds) = timed(|| output(writer.arg(&table.ddl).arg(&files)));
+    let (_, load_seconds) = timed(|| table.keyspace.cluster.sstableloader(&files));
+    table.check(round, SAMPLE_STEP);
+    vec![("write seconds", write_seconds), ("seconds", write_seconds + load_seconds)]
+}
+
+fn inserts(round: &Round) -> Readings {
+    let table = Table::create(EVENTS);
+    let mut client = table.peer("inserts", round);
+    let readings = timed_with_server("cassandra", || output(&mut client));
+    table.check(round, SAMPLE_STEP);
+    readings
+}

@@ -1,0 +1,134 @@
+//! The input of the benchmarks, and what a table that holds it must add up to.
+
+use std::{
+    cell::OnceCell,
+    env,
+    fs::{self, File},
+    io::{BufRead, BufReader, BufWriter, Write},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use bulkload_cassandra::token::token;
+use bulkload_e2e::{output, stack::checkout};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use tempfile::TempDir;
+
+use crate::setting;
+
+pub const COLUMNS: &str = "event_id,ts,user_id,campaign_id,ad_id,type,cost,url";
+pub const WIDE_COLUMNS: &str = "owner,position,payload";
+
+/// Each kind of input is made when it is first needed.
+pub struct Workload {
+    scratch: TempDir,
+    events: OnceCell<Input>,
+    wide_partition: OnceCell<Input>,
+}
+
+impl Workload {
+    pub fn new() -> Self {
+        Self { scratch: TempDir::new().unwrap(), events: OnceCell::new(), wide_partition: OnceCell::new() }
+    }
+
+    /// The files in `INPUT`, or else `ROWS` events from the example's generator.
+    pub fn events(&self) -> &Input {
+        self.events.get_or_init(|| {
+            Input::read(
+                env::var_os("INPUT").map_or_else(|| self.generate(), |folder| fs::canonicalize(folder).unwrap()),
+            )
+        })
+    }
+
+    fn generate(&self) -> PathBuf {
+        let folder = self.scratch.path().join("csv");
+        let rows = setting("ROWS", 4_000_000).to_string();
+        output(Command::new(checkout("examples/ad-events/generate.py")).arg(&folder).arg(rows));
+        folder
+    }
+
+    /// A folder with the same events as `parquet` or `jsonl` files.
+    pub fn events_as(&self, format: &str) -> PathBuf {
+        let folder = self.scratch.path().join(format);
+        if !folder.exists() {
+            output(
+                Command::new(checkout("e2e/src/bin/bench/convert.py"))
+                    .arg(format)
+                    .args([&self.events().folder, &folder]),
+            );
+        }
+        folder
+    }
+
+    /// One partition with a row of 1,000 bytes for every two events, in scattered order: 2 GB at the usual size.
+    pub fn wide_partition(&self) -> &Input {
+        const PAYLOAD_BYTES: usize = 1000;
+        const LARGE_PRIME: u64 = 1_000_000_007;
+        self.wide_partition.get_or_init(|| {
+            let folder = self.scratch.path().join("wide");
+            fs::create_dir(&folder).unwrap();
+            let mut random = StdRng::seed_from_u64(0);
+            // Far larger than a compression chunk, so that the payloads don't compress.
+            let noise = hex::encode((0..1 << 20).map(|_| random.random()).collect::<Vec<u8>>());
+            let mut file = BufWriter::new(File::create(folder.join("wide.csv")).unwrap());
+            writeln!(file, "{WIDE_COLUMNS}").unwrap();
+            let rows = self.events().digest(1).rows.div_ceil(2);
+            for row in 0..rows {
+                let payload = &noise[random.random_range(0..noise.len() - PAYLOAD_BYTES)..][..PAYLOAD_BYTES];
+                writeln!(file, "everyone,{},{payload}", row * LARGE_PRIME % rows).unwrap();
+            }
+            file.flush().unwrap();
+            Input::read(folder)
+        })
+    }
+}
+
+/// A folder of CSV files with headers, whose first column is the row or partition key.
+pub struct Input {
+    pub folder: PathBuf,
+    /// By the first byte of the key's token.
+    slices: [Digest; 256],
+}
+
+/// How many lines there are, and the sum of their CRC-32s. The Java classes named `Digest` print the same.
+#[derive(Clone, Copy, Default)]
+struct Digest {
+    rows: u64,
+    sum: u64,
+}
+
+impl Input {
+    fn read(folder: PathBuf) -> Self {
+        let mut slices = [Digest::default(); 256];
+        for path in csv_files(&folder) {
+            for line in BufReader::new(File::open(path).unwrap()).lines().skip(1) {
+                let line = line.unwrap();
+                let key = line.split_once(',').expect("several columns").0;
+                let mut checksum = flate2::Crc::new();
+                checksum.update(line.as_bytes());
+                let slice = &mut slices[usize::from(token(key.as_bytes()).to_be_bytes()[0])];
+                slice.rows += 1;
+                slice.sum += u64::from(checksum.sum());
+            }
+        }
+        Self { folder, slices }
+    }
+
+    fn digest(&self, step: usize) -> Digest {
+        let slices = || self.slices.iter().step_by(step);
+        Digest { rows: slices().map(|slice| slice.rows).sum(), sum: slices().map(|slice| slice.sum).sum() }
+    }
+
+    /// Asserts that a `Digest` program finds exactly these lines, in one of every `step` slices of the ring.
+    #[track_caller]
+    pub fn assert_found_by(&self, program: &mut Command, step: usize) {
+        let Digest { rows, sum } = self.digest(step);
+        assert!(rows > 0, "there are too few rows to check");
+        assert_eq!(output(program).trim(), format!("{rows} {sum}"), "the rows and checksum from {program:?}");
+    }
+}
+
+fn csv_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "csv"))
+}
