@@ -4,6 +4,8 @@ mod check;
 mod pod;
 mod preview;
 mod run;
+#[cfg(test)]
+mod tests;
 
 use std::{
     io::{self, ErrorKind, IsTerminal, Write},

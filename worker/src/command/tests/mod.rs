@@ -1,0 +1,96 @@
+//! The commands on local files, with no server.
+
+mod oracle;
+mod pipeline;
+mod sql;
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{SpecArguments, preview, run};
+use crate::{error::Result, report::Report, stage::Request};
+
+/// Values by row and qualifier.
+type Cells = BTreeMap<(String, String), Vec<u8>>;
+
+/// A spec in a folder of its own, with the source `t` and an HBase target that has no cluster.
+struct Project {
+    folder: TempDir,
+    spec: Value,
+    slot: Option<String>,
+}
+
+impl Project {
+    fn new(columns: Value) -> Self {
+        let spec = json!({
+            "sources": [{"name": "t", "uri": "t/", "columns": columns}],
+            "targets": [{"name": "out", "hbase": {}, "tables": []}],
+        });
+        Self { folder: tempfile::tempdir().unwrap(), spec, slot: None }
+    }
+
+    fn file(self, path: &str, content: &str) -> Self {
+        let path = self.folder.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self
+    }
+
+    fn lookup(mut self, name: &str, columns: Value, csv: &str) -> Self {
+        let source = json!({"name": name, "uri": format!("{name}.csv"), "columns": columns, "lookup": true});
+        self.spec["sources"].as_array_mut().unwrap().push(source);
+        self.file(&format!("{name}.csv"), csv)
+    }
+
+    fn set(mut self, field: &str, value: Value) -> Self {
+        self.spec[field] = value;
+        self
+    }
+
+    fn request(&self, selects: &[&str]) -> Request {
+        let tables = selects.iter().enumerate().map(|(number, select)| {
+            json!({"name": format!("t{number}"), "select": select, "splits": ["k3", "k6"], "families": {"f": {}}})
+        });
+        let mut spec = self.spec.clone();
+        spec["targets"][0]["tables"] = tables.collect();
+        let resource =
+            json!({"apiVersion": "bulkload.dev/v1alpha1", "kind": "BulkLoad", "metadata": {"name": "test"}, "spec": spec});
+        let path = self.folder.path().join("spec.json");
+        fs::write(&path, resource.to_string()).unwrap();
+        SpecArguments { spec: path, slot: self.slot.clone() }.read().unwrap()
+    }
+
+    /// Each row's values.
+    async fn preview(&self, select: &str) -> Result<Value> {
+        let text = preview::preview(self.request(&[select]), 1000, true).await?;
+        let row = |line| serde_json::from_str::<Value>(line).unwrap()["row"].as_object().unwrap().values().cloned().collect();
+        Ok(text.lines().map(row).collect::<Vec<Value>>().into())
+    }
+
+    async fn refusal(&self, select: &str) -> String {
+        self.preview(select).await.expect_err(select).message
+    }
+}
+
+/// Runs without loading, checks the books, and reads each table's files.
+async fn write(request: Request) -> Result<(Report, Vec<Cells>)> {
+    let report = run::run(request, false).await?;
+    assert!(report.sources.iter().all(|source| source.read == source.accepted + source.rejected));
+    assert!(report.tables.iter().all(|table| table.mapped == table.written + table.merged));
+    let cells = report.tables.iter().map(|table| cells_in(Path::new(table.path.as_ref().unwrap()))).collect();
+    Ok((report, cells))
+}
+
+fn cells_in(folder: &Path) -> Cells {
+    let mut cells = Cells::new();
+    for file in fs::read_dir(folder.join("f")).into_iter().flatten() {
+        let mut reader = bulkload_hbase::hfile::Reader::open(fs::File::open(file.unwrap().path()).unwrap()).unwrap();
+        while let Some(cell) = reader.next_cell().unwrap() {
+            let key = [cell.row, cell.qualifier].map(|text| String::from_utf8(text.to_vec()).unwrap()).into();
+            assert_eq!(cells.insert(key, cell.value.to_vec()), None, "a cell was written twice");
+        }
+    }
+    cells
+}

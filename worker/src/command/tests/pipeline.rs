@@ -1,0 +1,89 @@
+//! The books, the bad-record budget and source order, over many tasks.
+
+use std::fs;
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::{Project, write};
+use crate::{error::Reason, stage::rejects::BadRecord};
+
+const RAW: &str = "SELECT k AS rowkey, n AS \"f:n\" FROM t";
+
+/// 1,000 records in one object and some ten splits. Those on lines 102, 202 and so on have `bad` for a number.
+fn split_input(bad: &str) -> Project {
+    let line = |n: u32| format!("k{n},{}\n", if n % 100 == 0 && n > 0 { bad.into() } else { n.to_string() });
+    Project::new(json!({"n": "bigint"}))
+        .file("t/a.csv", &format!("k,n\n{}", (0..1000).map(line).join("")))
+        .set("workers", json!({"taskSize": "900"}))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_budget_counts_over_the_whole_run_and_rejects_have_true_lines() {
+    for limits in [json!({"max": 9}), json!({"maxPercent": 0.9})] {
+        let project = split_input("x").set("badRecords", limits);
+        let (report, tables) = write(project.request(&[RAW])).await.unwrap();
+        assert_eq!((report.sources[0].read, report.sources[0].rejected, tables[0].len()), (1000, 9, 991));
+        let files = fs::read_dir(report.rejects.unwrap()).unwrap().map(|file| file.unwrap().path()).sorted();
+        let text = files.map(|file| fs::read_to_string(file).unwrap()).join("");
+        let rejects = text.lines().map(|line| serde_json::from_str::<BadRecord>(line).unwrap());
+        let found = rejects.map(|reject| (reject.line, reject.column.unwrap(), reject.raw)).collect_vec();
+        assert_eq!(found, (1..10).map(|n| (n * 100 + 2, "n".into(), format!("k{n}00,x"))).collect_vec());
+    }
+    for limits in [json!({}), json!({"max": 8}), json!({"maxPercent": 0.8}), json!({"max": 8, "maxPercent": 50})] {
+        let error = write(split_input("x").set("badRecords", limits).request(&[RAW])).await.unwrap_err();
+        assert_eq!(error.reason, Reason::BadRecords);
+        assert!(error.message.contains("a.csv, line 102, column n: "), "{error}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_that_one_table_refuses_is_left_out_of_all() {
+    let project = split_input("0").set("badRecords", json!({"max": 10}));
+    let selects = [
+        RAW,
+        "SELECT 'all' AS rowkey, count(*) AS \"f:n\" FROM t",
+        "SELECT CASE WHEN n <> 0 THEN 'good' END AS rowkey, count(*) AS \"f:n\" FROM t GROUP BY 1",
+    ];
+    let (report, tables) = write(project.request(&selects)).await.unwrap();
+    assert_eq!((report.sources[0].rejected, tables[0].len()), (10, 990));
+    for totals in &tables[1..] {
+        assert_eq!(totals.values().collect_vec(), [&990_i64.to_be_bytes()]);
+    }
+    assert!(report.notes[0].contains("line 2, column rowkey: ") && report.notes[0].ends_with("(table t2)"), "{report}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn branches_of_a_union_are_applied_record_by_record() {
+    let project = Project::new(json!({})).file("t/a.csv", "a,b,v\nx,y,1\ny,x,2\nz,z,3\n");
+    let select = "SELECT a AS rowkey, 'a' || v AS \"f:v\" FROM t UNION ALL SELECT b, 'b' || v FROM t";
+    let (report, tables) = write(project.request(&[select])).await.unwrap();
+    assert_eq!(tables[0].values().collect_vec(), [b"b2", b"a2", b"b3"]);
+    assert_eq!((report.tables[0].mapped, report.tables[0].merged), (6, 3));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_that_depends_on_a_total_fails_in_plan() {
+    let select = "SELECT k || sum(n) AS rowkey, count(*) AS \"f:n\" FROM t GROUP BY k";
+    let error = write(split_input("1").request(&[select])).await.unwrap_err();
+    assert_eq!(error.reason, Reason::InvalidSpec);
+    assert!(error.message.contains("`rowkey` must be made only of the GROUP BY columns"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_empty_day_stops_the_run_unless_it_is_allowed() {
+    let mut project = Project::new(json!({"n": "bigint"})).file("t/a.csv", "k,n\n");
+    let error = write(project.request(&[RAW])).await.unwrap_err();
+    assert_eq!(error.message, "sources[0] (t): it has 0 records, and `minRecords` asks for 1");
+    project.spec["sources"][0]["minRecords"] = json!(0);
+    assert_eq!(write(project.request(&[RAW])).await.unwrap().0.tables[0].files, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_execution_of_a_slot_writes_a_tick_later() {
+    let mut project = split_input("1");
+    project.slot = Some("2026-12-01T02:00:00Z".into());
+    for expected in ["2026-12-01 02:00:00 UTC", "2026-12-01 02:00:00.002 UTC"] {
+        assert_eq!(write(project.request(&[RAW])).await.unwrap().0.tables[0].write_time.to_string(), expected);
+    }
+}
