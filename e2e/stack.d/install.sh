@@ -8,7 +8,7 @@ tools_export() {
 install_tools() {
     install_from conda tools ca-certificates jq=1.8.2 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 lua=5.1.5 \
         minio-client=2025.08.13.08.35.41 prometheus=2.34.0 shellcheck=0.11.0
-    install_from conda python python=3.12 fastavro=1.12.1 mypy=1.20.0 pyarrow=25.0.0 zstandard=0.25.0
+    install_from conda python python=3.12 cramjam=2.11.0 fastavro=1.12.1 mypy=1.20.0 pyarrow=25.0.0 zstandard=0.25.0
 }
 
 # install_from conda|debian|maven NAME PACKAGE…: fills $CACHE/NAME, unless it already holds exactly these packages.
