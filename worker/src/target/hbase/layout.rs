@@ -201,7 +201,7 @@ impl<'a> FamilyCells<'a> {
         };
         let map = |position| Entries::new(rows.column(position).as_map()).map_err(bad(name(position)));
         Ok(Self {
-            fixed: family.fixed.iter().map(fixed).collect::<Result<_, _>>()?,
+            fixed: family.fixed.iter().map(fixed).collect::<Result<_, BadValue>>()?,
             map: family.map.map(map).transpose()?,
         })
     }
