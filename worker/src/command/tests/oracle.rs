@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, StringArray},
+    array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, StringArray},
     compute::cast,
     datatypes::DataType,
     record_batch::RecordBatch,
