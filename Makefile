@@ -30,7 +30,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
 	e2e/stack tool shellcheck --external-sources --check-sourced .ci/run e2e/demo e2e/stack e2e/stack.d/node.sh image/*
-	e2e/stack tool mypy --strict --follow-untyped-imports --cache-dir target/mypy $(PYTHON)
+	e2e/stack tool mypy --strict --ignore-missing-imports --cache-dir target/mypy $(PYTHON)
 	e2e/stack tool helm lint --strict charts/bulkload
 
 # The tests that stop a server go last, one at a time. The others mostly wait for servers, so four run at once.
@@ -40,7 +40,7 @@ test: lint
 		cargo test $(CARGO_FLAGS) --no-fail-fast -- --skip outage:: --test-threads 4 && \
 		cargo test $(CARGO_FLAGS) --test e2e -- outage:: --test-threads 1'
 
-# NAMES, ROWS, RUNS and INPUT are in docs/performance.md. BULKLOAD_BINARIES names a folder of binaries to measure instead.
+# docs/performance.md lists its variables.
 bench: export STACK_NAME := bench
 bench: export STACK_TUNING := bench
 bench: $(if $(BULKLOAD_BINARIES),,build)

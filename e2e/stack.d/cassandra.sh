@@ -2,32 +2,29 @@
 # Cassandra: a 5.0 node that writes 4.x formats, as it does when shipped; a 4.1 node; and a ring of three 5.0 nodes in
 # two racks, which uses 5.0's own formats and demands a password.
 
+pin cassandra-5.0 maven org.apache.cassandra:cassandra-all:5.0.9
+# Unlike 5.0, it does not list the Java driver among its dependencies.
+pin cassandra-4.1 maven org.apache.cassandra:cassandra-all:4.1.10 \
+    com.datastax.cassandra:cassandra-driver-core:3.11.5:shaded!
+
 cassandra_install() {
-    install_jdk 17
-    if [[ $1 == cassandra-4.1 ]]; then
-        install_jdk 11
-        # Unlike 5.0, it does not list the Java driver among its dependencies.
-        install_from maven cassandra-4.1 org.apache.cassandra:cassandra-all:4.1.10 \
-            com.datastax.cassandra:cassandra-driver-core:3.11.5:shaded!
-    else
-        install_from maven cassandra-5.0 org.apache.cassandra:cassandra-all:5.0.9
-    fi
+    if [[ $1 == cassandra-4.1 ]]; then need jdk-11 jdk-17 cassandra-4.1; else need jdk-17 cassandra-5.0; fi
 }
 
 cassandra_jvm() {
     if [[ $1 == cassandra-4.1 ]]; then
         use_jdk 11 1g
-        LIB=$CACHE/cassandra-4.1/lib
+        LIB=${FOLDER[cassandra-4.1]}/lib
     else
         use_jdk 17 1g
-        LIB=$CACHE/cassandra-5.0/lib
+        LIB=${FOLDER[cassandra-5.0]}/lib
     fi
     local jamm=("$LIB"/jamm-*.jar)
     CLASS_PATH="$STATE/$1/conf:$LIB/*"
     JVM_FLAGS+=("-javaagent:${jamm[0]}" -Djdk.attach.allowAttachSelf=true -Dio.netty.tryReflectionSetAccessible=true)
-    open_packages exports java.base/{jdk.internal.misc,java.lang.ref} java.rmi/sun.rmi.{registry,server} java.sql/java.sql \
+    open_packages exports java.base/{jdk.internal.misc,java.lang.ref} java.rmi/sun.rmi.{registry,server} \
         java.management.rmi/com.sun.jmx.remote.internal.rmi java.management/com.sun.jmx.remote.security \
-        jdk.unsupported/sun.misc
+        java.sql/java.sql jdk.unsupported/sun.misc
     open_packages opens java.base/jdk.internal.{loader,ref,reflect,math,module,util.jar} java.base/sun.nio.ch \
         java.base/java.{io,nio,util,lang,lang.module,lang.reflect} jdk.management/com.sun.management.internal
 }

@@ -1,17 +1,18 @@
 # shellcheck shell=bash
 # HBase 2.6: ZooKeeper, the master and two RegionServers in one JVM, with the local disk as their file system.
 
+pin hbase maven org.apache.hbase:hbase-mapreduce:2.6.1-hadoop3 org.slf4j:slf4j-reload4j:1.7.36 \
+    org.apache.hadoop:hadoop-{aws,mapreduce-client-common}:3.3.5 \
+    org.apache.hbase:hbase-compression-{lz4,snappy,zstd}:2.6.1! \
+    com.github.luben:zstd-jni:1.5.5-2 org.lz4:lz4-java:1.8.0 io.airlift:aircompressor:0.27
+
 hbase_install() {
-    install_jdk 17
-    install_from maven hbase org.apache.hbase:hbase-mapreduce:2.6.1-hadoop3 \
-        org.apache.hadoop:hadoop-{aws,mapreduce-client-common}:3.3.5 org.slf4j:slf4j-reload4j:1.7.36 \
-        org.apache.hbase:hbase-compression-{lz4,snappy,zstd}:2.6.1! \
-        com.github.luben:zstd-jni:1.5.5-2 org.lz4:lz4-java:1.8.0 io.airlift:aircompressor:0.27
+    need jdk-17 hbase
 }
 
 hbase_jvm() {
     use_jdk 17 1536m
-    LIB=$CACHE/hbase/lib
+    LIB=${FOLDER[hbase]}/lib
     CLASS_PATH="$STATE/hbase/conf:$LIB/*"
     JVM_FLAGS+=(-Dorg.apache.hbase.thirdparty.io.netty.tryReflectionSetAccessible=true)
     open_packages opens java.base/{java.{io,nio,lang,lang.reflect,util,util.concurrent},sun.nio.ch,jdk.internal.ref}

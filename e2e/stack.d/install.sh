@@ -1,31 +1,40 @@
 # shellcheck shell=bash
 # Pinned packages, unpacked into folders of the cache. Nothing is installed on the host itself.
 
+declare -A PINS FOLDER
+
+# pin NAME conda|debian|maven PACKAGE…: declares a set of packages. Its folder is named after the list, so checkouts
+# with different pins never disturb each other.
+pin() {
+    local checksum
+    checksum=$(cksum <<<"$*")
+    PINS[$1]=${*:2}
+    FOLDER[$1]=$CACHE/packages/$1-${checksum%% *}
+}
+
+pin tools conda ca-certificates jq=1.8.2 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 lua=5.1.5 \
+    minio-client=2025.08.13.08.35.41 prometheus=2.34.0 shellcheck=0.11.0
+pin python conda python=3.12 cramjam=2.11.0 fastavro=1.12.1 mypy=1.20.0 pyarrow=25.0.0 zstandard=0.25.0
+
 tools_export() {
-    export STACK_TOOLS=$CACHE/tools PATH=$CACHE/tools/bin:$CACHE/python/bin:$PATH
+    need tools python
+    export STACK_TOOLS=${FOLDER[tools]} PATH=${FOLDER[tools]}/bin:${FOLDER[python]}/bin:$PATH
 }
 
-install_tools() {
-    install_from conda tools ca-certificates jq=1.8.2 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 lua=5.1.5 \
-        minio-client=2025.08.13.08.35.41 prometheus=2.34.0 shellcheck=0.11.0
-    install_from conda python python=3.12 cramjam=2.11.0 fastavro=1.12.1 mypy=1.20.0 pyarrow=25.0.0 zstandard=0.25.0
+# need NAME…: installs the sets that are missing.
+need() {
+    local name
+    for name; do [[ -e ${FOLDER[$name]}/.complete ]] || locked install fetch "$name"; done
 }
 
-# install_from conda|debian|maven NAME PACKAGE…: fills $CACHE/NAME, unless it already holds exactly these packages.
-install_from() {
-    is_installed "${@:2}" || locked install install_afresh "$@"
-}
-
-is_installed() {
-    [[ -e $CACHE/$1/.packages && $(<"$CACHE/$1/.packages") == "${*:2}" ]]
-}
-
-install_afresh() {
-    is_installed "${@:2}" && return
-    say "installing $2"
-    rm -rf "${CACHE:?}/$2"
-    "fetch_$1" "$CACHE/$2" "${@:3}" >&2
-    echo "${*:3}" >"$CACHE/$2/.packages"
+fetch() {
+    local folder=${FOLDER[$1]} pins
+    [[ ! -e $folder/.complete ]] || return 0
+    say "installing $1"
+    read -r -a pins <<<"${PINS[$1]}"
+    rm -rf "$folder"
+    "fetch_${pins[0]}" "$folder" "${pins[@]:1}" >&2
+    touch "$folder/.complete"
 }
 
 require() {

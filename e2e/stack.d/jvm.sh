@@ -1,22 +1,14 @@
 # shellcheck shell=bash
 # What the Java servers and their clients share. `hbase_jvm` and `cassandra_jvm` set JDK, LIB, CLASS_PATH and JVM_FLAGS.
 
-install_jdk() {
-    case $1 in
-        11) install_from conda jdk-11 openjdk=11.0.30 ;;
-        17) install_from conda jdk-17 openjdk=17.0.18 ;;
-    esac
-}
-
-is_tuned_for_benchmarks() {
-    [[ ${STACK_TUNING:-light} == bench ]]
-}
+pin jdk-11 conda openjdk=11.0.30
+pin jdk-17 conda openjdk=17.0.18
 
 # use_jdk VERSION HEAP: the heap is the light one.
 use_jdk() {
-    JDK=$CACHE/jdk-$1/lib/jvm
+    JDK=${FOLDER[jdk-$1]}/lib/jvm
     JVM_FLAGS=("-Djdk.net.hosts.file=$STATE/hosts" -Djava.net.preferIPv4Stack=true -Dfile.encoding=UTF-8)
-    if is_tuned_for_benchmarks; then
+    if [[ ${STACK_TUNING:-light} == bench ]]; then
         JVM_FLAGS+=(-Xms4g -Xmx4g -XX:+UseParallelGC)
     else
         JVM_FLAGS+=(-Xms128m "-Xmx$2" -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData)
@@ -42,13 +34,14 @@ run_class() {
     local part=$1 sources classes
     [[ $# -gt 1 && $part =~ ^(hbase|cassandra|cassandra-4\.1)$ ]] || usage
     [[ -d $STATE/$part ]] || fail "$part has not been started; run e2e/stack up $part"
+    call install "$part"
     call jvm "$part"
     # Only the 4.1 server needs Java 11.
-    JDK=$CACHE/jdk-17/lib/jvm
+    JDK=${FOLDER[jdk-17]}/lib/jvm
     sources=("$E2E/java/${part%%-*}"/*.java)
     if ((${#sources[@]})); then
         # Named by their sources, so that checkouts share what is equal and never overwrite what is not.
-        classes=$CACHE/classes/$part-$(cat "${sources[@]}" "$LIB/../.packages" | sha256sum | cut -c -16)
+        classes=$CACHE/classes/$part-$(cat "${sources[@]}" - <<<"$LIB" | sha256sum | cut -c -16)
         [[ -d $classes ]] || locked javac compile "$classes" "${sources[@]}"
         CLASS_PATH=$classes:$CLASS_PATH
     fi

@@ -4,21 +4,26 @@
 NODE=$STATE/kubernetes
 PAUSE_IMAGE=localhost/pause:stack
 
+pin kubernetes conda kubernetes-{server,node}=1.34.3 etcd=3.4.16 runc=1.4.1 cni-plugins=1.3.0 openssl
+# Debian serves only a package's latest build, so these are pinned by the host's release.
+pin containerd debian containerd busybox-static
+
 kubernetes_install() {
-    install_from conda kubernetes kubernetes-{server,node}=1.34.3 etcd=3.4.16 runc=1.4.1 cni-plugins=1.3.0 openssl
-    install_from debian containerd containerd busybox-static
+    need kubernetes containerd
 }
 
 kubernetes_configure() {
     local token
     token=$(tr -d - </proc/sys/kernel/random/uuid)
     mkdir -p "$NODE"/{cni,pause/bin}
-    "$CACHE/kubernetes/bin/openssl" genrsa -out "$NODE/service-accounts.key" 2048
+    "${FOLDER[kubernetes]}/bin/openssl" genrsa -out "$NODE/service-accounts.key" 2048
     echo "$token,admin,admin,system:masters" >"$NODE/tokens.csv"
     install -m 600 /dev/stdin "$NODE/kubeconfig" <<SETTINGS
 apiVersion: v1
 kind: Config
-clusters: [{name: stack, cluster: {server: "https://$ADDRESS", certificate-authority: "$NODE/certificates/apiserver.crt"}}]
+clusters:
+  - name: stack
+    cluster: {server: "https://$ADDRESS", certificate-authority: "$NODE/certificates/apiserver.crt"}
 users: [{name: admin, user: {token: "$token"}}]
 contexts: [{name: stack, context: {cluster: stack, user: admin}}]
 current-context: stack
@@ -41,7 +46,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 sandbox_image = "$PAUSE_IMAGE"
 restrict_oom_score_adj = true
 disable_apparmor = true
-cni = {bin_dir = "$CACHE/kubernetes/lib/cni", conf_dir = "$NODE/cni"}
+cni = {bin_dir = "${FOLDER[kubernetes]}/lib/cni", conf_dir = "$NODE/cni"}
 SETTINGS
     # Without cgroups per QoS class, the kubelet needs nothing of the host's cgroup layout, v1 or v2. Each container
     # still gets its own cgroup with its limits.
@@ -61,19 +66,20 @@ evictionHard: {}
 imageGCHighThresholdPercent: 100
 makeIPTablesUtilChains: false
 SETTINGS
-    cp "$(find "$CACHE/containerd" -path '*/bin/busybox')" "$NODE/pause/bin/busybox"
-    "$E2E/stack" tool "$E2E/../image/pack" "$PAUSE_IMAGE" "$NODE/pause.tar" '["/bin/busybox", "sleep", "inf"]' "$NODE/pause"
+    cp "$(find "${FOLDER[containerd]}" -path '*/bin/busybox')" "$NODE/pause/bin/busybox"
+    "$E2E/stack" tool "$E2E/../image/pack" "$PAUSE_IMAGE" "$NODE/pause.tar" \
+        '["/bin/busybox", "sleep", "inf"]' "$NODE/pause"
 }
 
 kubernetes_start() {
     [[ -e $NODE/pause.tar ]] || kubernetes_configure
-    serve kubernetes PATH="$CACHE/kubernetes/bin:$CACHE/tools/bin:$CACHE/containerd/usr/bin:$PATH" \
+    serve kubernetes PATH="${FOLDER[kubernetes]}/bin:${FOLDER[tools]}/bin:${FOLDER[containerd]}/usr/bin:$PATH" \
         unshare --mount --pid --fork --kill-child --mount-proc \
         bash -c "$(<"$E2E/stack.d/node.sh")" node "$NODE" "$ADDRESS" "$API_ADDRESS"
 }
 
 kubectl_succeeds() {
-    in_network env -u HTTPS_PROXY -u https_proxy "$CACHE/tools/bin/kubectl" \
+    in_network env -u HTTPS_PROXY -u https_proxy "${FOLDER[tools]}/bin/kubectl" \
         --kubeconfig "$NODE/kubeconfig" --cache-dir "$NODE/cache" "$@"
 }
 
@@ -86,12 +92,13 @@ kubernetes_await() {
 kubernetes_stop() {
     is_running kubernetes || return 0
     end kubernetes KILL
-    # The containers' cgroups outlive them. One that still holds a process, as another cluster's would, cannot be removed.
+    # The containers' cgroups outlive them. One that still holds another cluster's process cannot be removed.
     find /sys/fs/cgroup/{,*/}k8s.io -depth -type d -delete 2>/dev/null || true
 }
 
 load_image() {
-    local from=${2:-$E2E/../target/debug} ctr=("$CACHE/containerd/usr/bin/ctr" --address "$NODE/containerd.sock" -n k8s.io)
+    local from=${2:-$E2E/../target/debug}
+    local ctr=("${FOLDER[containerd]}/usr/bin/ctr" --address "$NODE/containerd.sock" --namespace k8s.io)
     is_running kubernetes || fail "Kubernetes is down; start it with e2e/stack up kubernetes"
     if [[ -d $from ]]; then
         LAYERS=plain "$E2E/stack" tool "$E2E/../image/build" "$from" "$1" -

@@ -53,7 +53,8 @@ public final class Tables {
             for (Cell cell : row.rawCells()) {
                 String qualifier = Bytes.toString(CellUtil.cloneQualifier(cell));
                 byte[] value = CellUtil.cloneValue(cell);
-                line.append("  " + qualifier + "=" + (NUMBERS.contains(qualifier) ? Bytes.toLong(value) : Bytes.toString(value)));
+                Object shown = NUMBERS.contains(qualifier) ? Bytes.toLong(value) : Bytes.toString(value);
+                line.append("  " + qualifier + "=" + shown);
             }
             System.out.println(line);
         }

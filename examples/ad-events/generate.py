@@ -30,6 +30,7 @@ def write_part(path: Path, rows: int) -> None:
         print(*COLUMNS, sep=",", file=part)
         for done in range(0, rows, BATCH_ROWS):
             count = min(BATCH_ROWS, rows - done)
+            referrers = random.randbytes(9 * count).hex(" ", 9).split()
             events = zip(
                 random.randbytes(12 * count).hex(" ", 12).split(),
                 random.choices(times, k=count),
@@ -37,7 +38,7 @@ def write_part(path: Path, rows: int) -> None:
                 random.choices(ads, shares, k=count),
                 random.choices(list(TYPE_SHARES), list(TYPE_SHARES.values()), k=count),
                 map(str, random.choices(range(1, 50_000), k=count)),
-                map("{}?ref={}\n".format, random.choices(pages, k=count), random.randbytes(9 * count).hex(" ", 9).split()),
+                map("{}?ref={}\n".format, random.choices(pages, k=count), referrers),
             )
             part.writelines(map(",".join, events))
 

@@ -15,7 +15,8 @@ import java.util.zip.CRC32;
 public final class Digest {
     public static void main(String[] arguments) {
         String token = "token(" + arguments[1].split(",")[0] + ")";
-        String select = "SELECT " + arguments[1] + " FROM " + arguments[0] + " WHERE " + token + " >= ? AND " + token + " <= ?";
+        String select = "SELECT " + arguments[1] + " FROM " + arguments[0]
+                + " WHERE " + token + " >= ? AND " + token + " <= ?";
         int step = Integer.parseInt(arguments[2]);
         LongAdder rows = new LongAdder();
         LongAdder sum = new LongAdder();

@@ -32,11 +32,12 @@ public final class Digest {
     public static void main(String[] arguments) throws IOException {
         Digest digest = new Digest(arguments[1]);
         if (arguments[0].startsWith("/")) {
-            Arrays.stream(new File(arguments[0]).listFiles(file -> !file.isHidden())).parallel().forEach(digest::addFile);
+            File[] files = new File(arguments[0]).listFiles(file -> !file.isHidden());
+            Arrays.stream(files).parallel().forEach(digest::addFile);
         } else {
             try (Connection connection = ConnectionFactory.createConnection(digest.configuration)) {
-                TableName name = TableName.valueOf(arguments[0]);
-                connection.getAdmin().getRegions(name).parallelStream().forEach(region -> digest.addRegion(connection, region));
+                List<RegionInfo> regions = connection.getAdmin().getRegions(TableName.valueOf(arguments[0]));
+                regions.parallelStream().forEach(region -> digest.addRegion(connection, region));
             }
         }
         System.out.println(digest.rows + " " + digest.sum);
@@ -52,8 +53,8 @@ public final class Digest {
     }
 
     private void addFile(File file) {
-        try (HFile.Reader reader = HFile.createReader(
-                FileSystem.getLocal(configuration), new Path(file.toURI()), CacheConfig.DISABLED, true, configuration)) {
+        try (HFile.Reader reader = HFile.createReader(FileSystem.getLocal(configuration),
+                new Path(file.toURI()), CacheConfig.DISABLED, true, configuration)) {
             HFileScanner scanner = reader.getScanner(configuration, false, true);
             List<Cell> row = new ArrayList<>();
             for (boolean more = scanner.seekTo(); more; ) {

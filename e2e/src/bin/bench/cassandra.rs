@@ -38,7 +38,8 @@ pub static WIDE_PARTITION: Trial = Trial { name: "bulkload loads a wide partitio
 pub static STOCK_TOOLS: Trial = Trial { name: "CQLSSTableWriter and sstableloader", parts: PARTS, run: stock_tools };
 pub static INSERTS: Trial = Trial { name: "prepared INSERTs", parts: PARTS, run: inserts };
 
-const EVENTS: &str = "event_id text PRIMARY KEY, ts timestamp, user_id text, campaign_id text, ad_id text, type text, cost bigint, url text";
+const EVENTS: &str = "event_id text PRIMARY KEY, ts timestamp, user_id text, campaign_id text, ad_id text, type text, \
+    cost bigint, url text";
 /// Our own loads are read back whole. Of the other tables, one slice of the ring in this many is.
 const SAMPLE_STEP: usize = 8;
 

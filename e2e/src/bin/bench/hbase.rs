@@ -47,10 +47,11 @@ fn qualifiers() -> impl Iterator<Item = &'static str> {
 fn spec(round: &Round, table: &Table, staging: &str) -> Load {
     let cells: Vec<_> = qualifiers().map(|name| format!(r#"{name} AS "{FAMILY}:{name}""#)).collect();
     let select = format!("SELECT event_id AS rowkey, {} FROM events", cells.join(", "));
+    let tables = json!([{"name": table.name, "select": select}]);
     Load::new(json!({
         "staging": {"uri": staging},
         "sources": [{"name": "events", "uri": round.workload.events().folder.join("*.csv")}],
-        "targets": [{"name": "hbase", "hbase": {"masters": [hbase::master()]}, "tables": [{"name": table.name, "select": select}]}],
+        "targets": [{"name": "hbase", "hbase": {"masters": [hbase::master()]}, "tables": tables}],
     }))
 }
 
