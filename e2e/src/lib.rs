@@ -4,6 +4,7 @@ pub mod cassandra;
 pub mod cli;
 pub mod hbase;
 mod jvm;
+pub mod kubernetes;
 pub mod s3;
 pub mod stack;
 

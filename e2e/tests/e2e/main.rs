@@ -1,3 +1,4 @@
 //! End-to-end tests, a module for each topic. They run inside `e2e/stack exec`; see docs/development.md.
 
 mod harness;
+mod kubernetes;

@@ -6,6 +6,7 @@
 mod cassandra;
 mod hbase;
 mod measure;
+mod operator;
 mod workload;
 
 use std::{collections::BTreeMap, env, fs, process::ExitCode};
@@ -28,6 +29,8 @@ const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
     ("wide-partition", "MiB", Reading(&cassandra::WIDE_PARTITION, "peak MiB"), Limit(MEMORY_LIMIT_MIB as f64)),
     ("parquet-input", "s", Reading(&cassandra::WRITE_FROM_PARQUET, "seconds"), Reading(&cassandra::WRITE, "seconds")),
     ("json-input", "s", Reading(&cassandra::WRITE_FROM_JSON, "seconds"), Reading(&cassandra::WRITE, "seconds")),
+    ("operator-scale", "MiB", Reading(&operator::SCALE, "peak MiB"), Limit(64.0)),
+    ("operator-overhead", "s", Reading(&operator::OVERHEAD, "seconds"), Limit(30.0)),
 ];
 
 enum Side {

@@ -1,0 +1,108 @@
+//! What goes wrong shows in status, with field and cause, and stops no other load.
+
+use bulkload_e2e::{
+    json_lines,
+    kubernetes::{holds, object, verdict},
+    output,
+};
+
+use super::*;
+
+#[test]
+fn each_fault_is_named_in_status_and_a_retry_takes_the_corrected_credentials() {
+    let (namespace, table) = (Namespace::with_operator(), versioned_table());
+    namespace.bucket.put("input/rows.csv", "k,v\na,1\n");
+    namespace.bucket.put("input/bad.csv", "k,v\na,1\nb,two\n");
+    namespace.secret("wrong", json!({"AWS_ACCESS_KEY_ID": "nobody", "AWS_SECRET_ACCESS_KEY": "not-the-key"}));
+    let select = |select: &str| json!({"targets": [hbase_target(&table, select)]});
+    let target = |changes: Value| {
+        let mut target = hbase_target(&table, r#"SELECT k AS rowkey, v AS "f:v" FROM input"#);
+        merge(&mut target, changes);
+        json!({"targets": [target]})
+    };
+    let source =
+        |key: &str| json!({"sources": [{"name": "input", "uri": namespace.bucket.uri(key), "columns": {"v": "int"}}]});
+    let closed_port = format!("{}:1", hbase::master().rsplit_once(':').unwrap().0);
+    let faults: [(&str, Value, &[&str]); 14] = [
+        ("undecodable", json!({"workers": {"affinity": {"nodeAffinity": 5}}}), &["InvalidSpec", "NodeAffinity"]),
+        ("cron", json!({"schedule": "at night"}), &["InvalidSpec", "spec.schedule", "at night"]),
+        ("zone", json!({"schedule": "@daily", "timeZone": "Mars/Olympus"}), &["InvalidSpec", "spec.timeZone"]),
+        ("account", json!({"workers": {"serviceAccountName": "bulkload"}}), &["spec.workers.serviceAccountName"]),
+        ("label", json!({"workers": {"labels": {"not a key": "x"}}}), &["InvalidSpec", "not a key"]),
+        ("sql", select("SELEC k FROM input"), &["InvalidSpec", "targets[0].tables[0].select", "SELEC"]),
+        ("column", select(r#"SELECT k AS rowkey, w AS "f:v" FROM input"#), &["targets[0].tables[0].select", "w"]),
+        ("family", select(r#"SELECT k AS rowkey, v AS "g:v" FROM input"#), &["targets[0].tables[0]", "family"]),
+        ("table", target(json!({"tables": [{"name": "e2e:absent"}]})), &["targets[0].tables[0]", "e2e:absent"]),
+        ("server", target(json!({"hbase": {"masters": [closed_port]}})), &["Unreachable", "targets[0]", &closed_port]),
+        ("nothing", source("input/absent-*.csv"), &["MissingInput", "sources[0]", "absent-*.csv"]),
+        ("record", source("input/bad.csv"), &["BadRecords", "bad.csv", "line 3", "two"]),
+        ("keys", json!({"s3": {"credentialsSecret": "wrong"}}), &["AccessDenied", "staging"]),
+        ("deadline", json!({"activeDeadlineSeconds": 1}), &["DeadlineExceeded", "spec.activeDeadlineSeconds"]),
+    ];
+    let pending = [
+        ("secret", json!({"s3": {"credentialsSecret": "absent"}}), r#"secret "absent" not found"#),
+        ("node", json!({"workers": {"nodeSelector": {"disk": "none"}}}), "Unschedulable"),
+    ];
+    let nightly = ("nightly", json!({"schedule": "@yearly"}));
+    let specs = faults.iter().map(|(name, spec, _)| (*name, spec.clone()));
+    let specs = specs.chain(pending.iter().map(|(name, spec, _)| (*name, spec.clone()))).chain([nightly]);
+    let loads: Vec<_> = specs.map(|(name, spec)| simple_load(&namespace, name, &table, spec)).collect();
+    namespace.apply(&object("v1", "List", json!({"items": loads})));
+    let prometheus = monitoring::Prometheus::scraping(&namespace);
+
+    let verdicts =
+        faults.each_ref().map(|(name, ..)| verdict(&namespace.await_status(name, |it| holds(it, "Stalled"))));
+    println!("{verdicts:#?}");
+    for (verdict, (.., phrases)) in verdicts.iter().zip(&faults) {
+        assert_mentions(verdict, phrases);
+    }
+    for (name, _, cause) in pending {
+        let status = namespace.await_status(name, |status| verdict(status).contains(cause));
+        assert!(holds(&status, "Reconciling") && verdict(&status).starts_with("PodPending"));
+    }
+    assert!(table.raw().is_empty());
+    assert_mentions(&output(&mut namespace.plugin("rejects record")), &["line 3", &namespace.bucket.uri("staging")]);
+    assert!(!namespace.plugin("status record --watch").output().unwrap().status.success());
+    assert_mentions(&namespace.kubectl("events --for bulkload/record"), &["RunStarted", "RunFailed", "line 3"]);
+
+    namespace.apply(&simple_load(&namespace, "keys", &table, json!({})));
+    assert!(holds(&namespace.await_status("keys", |_| true), "Stalled"));
+    output(&mut namespace.plugin("retry keys"));
+    assert_mentions(&output(&mut namespace.plugin("status keys --watch")), &["keys: Ready", "clean  ████", "1 rows"]);
+    assert_eq!(history(&table, "a"), ["1"]);
+    assert_mentions(&output(&mut namespace.plugin("logs keys")), &["[plan] ", "AccessDenied", "[scan 0] "]);
+    assert!(!namespace.plugin("retry keys").output().unwrap().status.success());
+
+    for (command, reason) in [("suspend", "Suspended"), ("resume", "Scheduled")] {
+        output(&mut namespace.plugin(&format!("{command} nightly")));
+        assert!(verdict(&namespace.await_status("nightly", |_| true)).starts_with(reason));
+    }
+    assert_mentions(&namespace.kubectl("get bulkload/keys"), &["READY", "True", "Loaded", "clean", "1/1"]);
+    let log = namespace.kubectl("logs deployment/bulkload");
+    assert!(json_lines(&log).iter().any(|line| line["reason"] == "RunFailed" && line["name"] == "keys"));
+    assert!(!(log + &namespace.get("bulkloads,bulkloadruns,events").to_string()).contains("not-the-key"));
+    prometheus.assert_sees_failures_and_fills_the_dashboard();
+
+    // The operator goes with its namespace, and must take its finalizers along.
+    namespace.kubectl(&format!("delete namespace {} --timeout 3m", namespace.name));
+}
+
+/// kubernetes 101584.
+#[test]
+fn a_bad_image_and_a_quota_are_named_and_end_the_run_at_the_pending_deadline() {
+    let (namespace, table) = (Namespace::with_operator(), versioned_table());
+    let patch = r#"[{"op":"replace","path":"/spec/template/spec/containers/0/args/2","value":"--worker-image=localhost/absent:1"}]"#;
+    namespace.kubectl(&format!("patch deployment/bulkload --type json --patch {patch}"));
+    namespace.kubectl("rollout status deployment/bulkload");
+    let impatient = json!({"workers": {"pendingDeadlineSeconds": 15}});
+    namespace.apply(&simple_load(&namespace, "image", &table, impatient.clone()));
+    namespace.await_status("image", |status| verdict(status).contains("localhost/absent:1"));
+    gitops::quota(&namespace, json!({"pods": "0"}));
+    namespace.apply(&simple_load(&namespace, "quota", &table, impatient));
+
+    for (name, cause) in [("image", "localhost/absent:1"), ("quota", "exceeded quota")] {
+        let status = namespace.await_status(name, |status| holds(status, "Stalled"));
+        assert_mentions(&verdict(&status), &["PodNotStarted", cause]);
+    }
+    namespace.until("the Jobs to go", || namespace.list("jobs").is_empty().then_some(()));
+}
