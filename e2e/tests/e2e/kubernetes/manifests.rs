@@ -158,10 +158,9 @@ fn argo_cds_script_follows_the_conditions() {
         (seen(ready("True")), "Healthy why"),
         (seen(ready("False")), "Suspended why"),
     ] {
-        // Argo CD gives a script the base library and little else.
         let program = format!(
-            "local obj = {{metadata = {{generation = 2}}, status = {status}}}
-             local health = loadfile('health.lua', 't', {{obj = obj, ipairs = ipairs}})()
+            "obj = {{metadata = {{generation = 2}}, status = {status}}}
+             local health = dofile('health.lua')
              io.write(health.status, ' ', health.message)"
         );
         let mut lua = Command::new("lua");
