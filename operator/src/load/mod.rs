@@ -10,13 +10,13 @@ mod tests;
 
 use std::sync::Arc;
 
-use bulkload_crds::{BulkLoad, BulkLoadRun, BulkLoadRunSpec, BulkLoadStatus, RunRecord};
+use bulkload_crds::{BulkLoad, BulkLoadRun, BulkLoadRunSpec, BulkLoadSpec, BulkLoadStatus, RunRecord};
 use kube::{
     Resource, ResourceExt,
     api::{ObjectMeta, Patch, PatchParams},
     runtime::controller::Action,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::decide::{Step, decide};
 use crate::{
@@ -93,12 +93,15 @@ fn build_run(load: &BulkLoad, record: &RunRecord) -> BulkLoadRun {
 async fn report_undecodable(load: &CachedLoad, error: &str, cluster: &Cluster) -> Result<Action> {
     #[derive(Clone, Debug, serde::Deserialize, Resource)]
     #[resource(inherit = BulkLoad)]
-    struct StatusOnly {
+    struct Undecoded {
         metadata: ObjectMeta,
+        spec: Value,
         status: BulkLoadStatus,
     }
-    let api = cluster.beside::<StatusOnly>(load);
-    let old = api.get(&load.name_any()).await?.status.conditions;
+    let api = cluster.beside::<Undecoded>(load);
+    let Undecoded { spec, status: BulkLoadStatus { conditions: old, .. }, .. } = api.get(&load.name_any()).await?;
+    let placed = serde_path_to_error::deserialize::<_, BulkLoadSpec>(spec).err();
+    let error = &placed.map_or_else(|| error.into(), |error| format!("spec.{error}"));
     let (mut conditions, generation) = (old.clone(), load.meta().generation.unwrap_or_default());
     Health::new(State::Stalled, health::INVALID_SPEC, error).write(&mut conditions, generation, now());
     if conditions != old {
