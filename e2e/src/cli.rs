@@ -60,10 +60,12 @@ impl Load {
         self.folder.path()
     }
 
-    /// `bulkload ARGUMENTS… SPEC`, not yet started.
+    /// `bulkload ARGUMENTS… SPEC`, not yet started. The files `secrets/NAME/KEY` are its Secrets.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = bulkload();
         command.current_dir(self.folder()).args(arguments).arg(self.folder().join("spec.yaml"));
+        let secrets = self.folder().join("secrets");
+        command.envs(secrets.exists().then_some(("BULKLOAD_SECRETS", secrets)));
         command
     }
 

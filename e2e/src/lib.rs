@@ -1,6 +1,7 @@
 //! End-to-end tests and benchmarks against the real servers.
 
 pub mod cassandra;
+pub mod cassandra_proxy;
 pub mod cli;
 pub mod hbase;
 mod jvm;

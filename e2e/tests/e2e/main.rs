@@ -1,4 +1,5 @@
 //! End-to-end tests, a module for each topic. They run inside `e2e/stack exec`; see docs/development.md.
 
+mod cassandra_cluster;
 mod harness;
 mod kubernetes;

@@ -1,0 +1,104 @@
+//! Faults during the load never end in a false success.
+
+use std::sync::{
+    Once,
+    atomic::{AtomicBool, Ordering},
+};
+
+use bulkload_e2e::{
+    cassandra::Cassandra,
+    cassandra_proxy::{Fate, Faults, Proxy},
+};
+use serde_json::json;
+
+use super::{TABLE, assert_says, keys, load, node, on_session, pairs, simple, stored};
+
+/// Runs the statements when the first session opens: after the loader's last look at the table and the ring.
+fn during_the_load(cluster: &Cassandra, keyspace: &str, statements: &[&str]) -> Faults {
+    let statements: Vec<String> = statements.iter().map(|cql| cql.replace("$ks", keyspace)).collect();
+    let (cluster, once) = (cluster.clone(), Once::new());
+    on_session(move |_| {
+        once.call_once(|| statements.iter().for_each(|cql| drop(cluster.query(cql))));
+        Fate::Forward
+    })
+}
+
+#[test]
+fn a_table_that_changes_during_the_load_fails_the_run_and_says_how() {
+    let keyspace = Cassandra::v5().keyspace();
+    let remade = ["DROP TABLE $ks.t", "CREATE TABLE $ks.t (k int PRIMARY KEY)"];
+    for (statements, cause) in [
+        (&remade[..], "dropped and made again (column v is gone)"),
+        (&["ALTER TABLE $ks.t DROP v"], "altered (column v is gone)"),
+        (&["DROP TABLE $ks.t"], "was dropped after"),
+    ] {
+        keyspace.query("DROP TABLE IF EXISTS $ks.t");
+        keyspace.query(TABLE);
+        let proxy = Proxy::start(&keyspace.cluster, during_the_load(&keyspace.cluster, &keyspace.name, statements));
+        assert_says(&load(&keyspace, &proxy.contact(), 20).with("/verify", json!("none")).fail(), &[cause]);
+    }
+}
+
+#[test]
+fn a_storage_attached_index_that_is_made_during_the_load_gets_the_rows() {
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query(TABLE);
+    let index = during_the_load(&keyspace.cluster, &keyspace.name, &["CREATE INDEX ON $ks.t (v) USING 'sai'"]);
+    load(&keyspace, &Proxy::start(&keyspace.cluster, index).contact(), 20).run();
+    assert_eq!(stored(&keyspace, "SELECT k, v FROM $ks.t WHERE v = 'value 0'"), pairs(1));
+}
+
+#[test]
+fn new_owners_get_the_files_that_still_fit_the_ring_and_other_files_fail_the_run() {
+    let keyspace = Cassandra::ring().keyspace_with(&simple(2));
+    keyspace.query(TABLE);
+    let with_factor = |factor| {
+        let alter = format!("ALTER KEYSPACE $ks WITH replication = {}", simple(factor));
+        let proxy = Proxy::start(&keyspace.cluster, during_the_load(&keyspace.cluster, &keyspace.name, &[&alter]));
+        load(&keyspace, &proxy.contact(), 60).with("/verify", json!("none"))
+    };
+    with_factor(3).run();
+    assert_eq!(keyspace.holders("t", &keys(60)), vec![keyspace.cluster.hosts(); 60]);
+    assert_says(&with_factor(1).fail(), &["the ring has changed"]);
+}
+
+#[test]
+fn a_replica_that_stops_in_mid_stream_fails_the_run() {
+    let keyspace = Cassandra::ring().keyspace();
+    keyspace.query(TABLE);
+    let stopping = on_session(|node| if node == 1 { Fate::CutAfter(1000) } else { Fate::Forward });
+    let proxy = Proxy::start(&keyspace.cluster, stopping);
+    let error = load(&keyspace, &proxy.contact(), 300).with("/verify", json!("none")).fail();
+    assert_says(&error, &[&format!("node {}", proxy.hosts[1]), "before the node had committed"]);
+    assert_eq!(keyspace.metric("t", "LiveSSTableCount")[1], 0.0);
+}
+
+#[test]
+fn after_a_broken_session_only_that_session_is_sent_again() {
+    let keyspace = Cassandra::ring().keyspace();
+    keyspace.query(TABLE);
+    let has_broken = AtomicBool::new(false);
+    let breaking = on_session(move |node| match node == 1 && !has_broken.swap(true, Ordering::Relaxed) {
+        true => Fate::CutAfter(1000),
+        false => Fate::Forward,
+    });
+    let proxy = Proxy::start(&keyspace.cluster, breaking);
+    let report = load(&keyspace, &proxy.contact(), 300).run();
+    assert_eq!(proxy.sessions(), [1, 2, 1]);
+    assert_eq!(keyspace.holders("t", &keys(300)), vec![keyspace.cluster.hosts(); 300]);
+    assert!(proxy.hosts.iter().all(|host| node(&report, &host.to_string())["rows"] == 300), "{report:?}");
+}
+
+#[test]
+fn an_ignored_node_gets_nothing_and_the_report_asks_for_its_repair() {
+    let keyspace = Cassandra::ring().keyspace_with(&simple(2));
+    keyspace.query(TABLE);
+    let proxy = Proxy::start(&keyspace.cluster, Faults { unreachable: vec![2], ..Faults::default() });
+    let ignoring = json!({"ignoreNodes": [proxy.hosts[2]]});
+    let report = load(&keyspace, &proxy.contact(), 100).with("/targets/0/load", ignoring).run();
+
+    let mut owners = keyspace.owners("t", &keys(100));
+    owners.iter_mut().for_each(|owners| owners.retain(|owner| owner != keyspace.cluster.hosts()[2]));
+    assert_eq!(keyspace.holders("t", &keys(100)), owners);
+    assert_says(&report["notes"].to_string(), &[&format!("Node {} was left out and needs a repair", proxy.hosts[2])]);
+}

@@ -1,0 +1,150 @@
+//! Verification catches what went wrong, and nothing else.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use bulkload_e2e::{
+    cassandra::{Cassandra, Keyspace},
+    cassandra_proxy::{Fate, Faults, Proxy, replace},
+    cli::Report,
+};
+use serde_json::json;
+
+use super::{
+    Load, TABLE, assert_says, files_below, keys, load, load_rows, mentions, node, on_reply, on_session, table,
+};
+
+/// Changes each staged file whose name ends in `component`, just before it is streamed.
+fn damaging(staging: PathBuf, component: &'static str, damage: fn(&mut [u8])) -> Faults {
+    on_session(move |_| {
+        for file in files_below(&staging).iter().filter(|file| file.to_string_lossy().ends_with(component)) {
+            let mut bytes = fs::read(file).unwrap();
+            damage(&mut bytes);
+            fs::write(file, bytes).unwrap();
+        }
+        Fate::Forward
+    })
+}
+
+fn through(load: Load, keyspace: &Keyspace, faults: impl FnOnce(&Path) -> Faults) -> Load {
+    let proxy = Proxy::start(&keyspace.cluster, faults(&load.staging()));
+    load.with("/targets/0/cassandra/contactPoints", json!([proxy.contact()]))
+}
+
+/// Matched, superseded and expired cells.
+fn counts(report: &Report) -> [u64; 3] {
+    ["matched", "superseded", "expired"].map(|class| table(report)["verified"][class].as_u64().unwrap())
+}
+
+#[test]
+fn a_wrong_bloom_filter_is_caught_although_a_scan_finds_every_row() {
+    for cluster in [Cassandra::v5(), Cassandra::v4()] {
+        let keyspace = cluster.keyspace();
+        keyspace.query(TABLE);
+        let clear_bits = |staging: &Path| damaging(staging.into(), "Filter.db", |filter| filter[8..].fill(0));
+        let error = through(load(&keyspace, "", 50), &keyspace, clear_bits).fail();
+        assert_says(&error, &["k = ", "column v is missing, by a point read"]);
+        assert_eq!(keyspace.dump("t").len(), 50);
+    }
+}
+
+#[test]
+fn full_verification_catches_one_changed_value_among_thousands() {
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query(&format!("{TABLE} WITH compression = {{'enabled': false}}"));
+    let changing = |_: &Path| on_session(|_| Fate::Replace(b"value 1234".into(), b"value 9999".into()));
+    let error = through(load(&keyspace, "", 2000), &keyspace, changing).with("/verify", json!("full")).fail();
+    assert_says(&error, &["k = 1234", "value 9999", "value 1234"]);
+}
+
+#[test]
+fn a_row_out_of_order_is_caught() {
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace
+        .query("CREATE TABLE $ks.t (k int, c text, v text, PRIMARY KEY (k, c)) WITH compression = {'enabled': false}");
+    let rows = load_rows(&keyspace, "", "k,c,v\n1,row-a,x\n1,row-b,y\n1,row-c,z\n");
+    let swap = |staging: &Path| damaging(staging.into(), "Data.db", |data| replace(data, b"row-a", b"row-z"));
+    assert_says(&through(rows, &keyspace, swap).fail(), &["k = 1, c = ", "is missing, by a slice"]);
+}
+
+#[test]
+fn a_replica_that_commits_but_lacks_the_rows_is_caught_and_not_repaired() {
+    let keyspace = Cassandra::ring().keyspace();
+    let ids = ["t", "decoy"].map(|name| {
+        keyspace.query(&TABLE.replace("$ks.t", &format!("$ks.{name}")));
+        let id = format!("SELECT id FROM system_schema.tables WHERE keyspace_name = '$ks' AND table_name = '{name}'");
+        hex::decode(keyspace.query_raw(&id)[0]["id"].as_ref().unwrap()).unwrap()
+    });
+    let diverting =
+        on_session(move |node| if node == 2 { Fate::Replace(ids[0].clone(), ids[1].clone()) } else { Fate::Forward });
+    let proxy = Proxy::start(&keyspace.cluster, diverting);
+    assert_says(&load(&keyspace, &proxy.contact(), 20).fail(), &["is missing", &format!("on {}", proxy.hosts[2])]);
+    keyspace.flush("t");
+    assert_eq!(keyspace.holders("t", &keys(20)), vec![&keyspace.cluster.hosts()[..2]; 20]);
+}
+
+#[test]
+fn a_replica_that_no_trace_names_is_reported_as_proven_only_by_its_stream() {
+    let keyspace = Cassandra::ring().keyspace();
+    keyspace.query(TABLE);
+    // The stack's snitch has each coordinator serve itself. In these traces the first node serves for the last.
+    let served_by_first = |_, reply: &mut [u8]| {
+        if mentions(reply, "live rows") {
+            for start in 0..reply.len() {
+                if let [0, 0, 0, 4, 127, _, _, number @ 3, ..] = &mut reply[start..] {
+                    *number = 1;
+                }
+            }
+        }
+    };
+    let proxy = Proxy::start(&keyspace.cluster, on_reply(served_by_first));
+    let report = load(&keyspace, &proxy.contact(), 20).run();
+    let read_back: Vec<_> = proxy.hosts.iter().map(|host| &node(&report, &host.to_string())["readBack"]).collect();
+    assert_eq!(read_back, [true, true, false]);
+    assert_says(&report["notes"].to_string(), &[&format!("proves their data: {}", proxy.hosts[2])]);
+}
+
+#[test]
+fn later_writes_and_every_kind_of_later_delete_supersede_a_backfill() {
+    for cluster in [Cassandra::v5(), Cassandra::v4()] {
+        let keyspace = cluster.keyspace();
+        keyspace.query("CREATE TABLE $ks.t (k int, c int, v text, tags set<int>, PRIMARY KEY (k, c))");
+        for statement in [
+            "UPDATE $ks.t SET v = 'later', tags = {9} WHERE k = 1 AND c = 0",
+            "DELETE v, tags FROM $ks.t WHERE k = 2 AND c = 0",
+            "DELETE FROM $ks.t WHERE k = 3 AND c = 0",
+            "DELETE FROM $ks.t WHERE k = 4 AND c >= 0",
+            "DELETE FROM $ks.t WHERE k IN (5, 6)",
+            "INSERT INTO $ks.t (k, c, v) VALUES (6, 1, 'later')",
+        ] {
+            keyspace.query(statement);
+        }
+        keyspace.flush("t");
+        keyspace.query("DELETE FROM $ks.t WHERE k = 7");
+
+        let rows: String = (0..8).map(|key| format!("{key},0,old,[1]\n")).collect();
+        let report = load_rows(&keyspace, &cluster.contacts[0], &format!("k,c,v,tags\n{rows}"))
+            .with("/targets/0/tables/0/writeTime", json!("2020-01-01T00:00:00Z"))
+            .with("/verify", json!("full"))
+            .run();
+        assert_eq!(counts(&report), [2, 14, 0], "{report:?}");
+    }
+}
+
+#[test]
+fn full_verification_reads_every_cell_of_a_wide_partition_among_older_rows() {
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query(
+        "CREATE TABLE $ks.t (k int, a int, b int, s text STATIC, v text, PRIMARY KEY (k, a, b)) \
+         WITH CLUSTERING ORDER BY (a ASC, b DESC)",
+    );
+    let insert = format!("INSERT INTO {}.t (k, a, b, v) VALUES (1, 0, ?, 'older')", keyspace.name);
+    let older: Vec<_> = (0..500).map(|b| (insert.clone(), vec![Some((2 * b + 1).to_string())])).collect();
+    keyspace.cluster.write(&older);
+
+    let rows: String = (0..1500).map(|row| format!("1,{},{},shared,{row:0100}\n", row / 500, row % 500 * 2)).collect();
+    let loading = load_rows(&keyspace, &keyspace.cluster.contacts[0], &format!("k,a,b,s,v\n{rows}"));
+    assert_eq!(counts(&loading.with("/verify", json!("full")).run()), [1501, 0, 0]);
+}
