@@ -177,6 +177,12 @@ impl Table {
         self.ask("get", json!({"gets": gets}))
     }
 
+    pub fn get_column(&self, row: impl AsRef<[u8]>, column: &str) -> Option<Cell> {
+        let mut get = column_fields(column.as_bytes());
+        get["row"] = hex::encode(row).into();
+        self.ask::<Vec<Cell>>("get", json!({"gets": [get]})).pop()
+    }
+
     /// Asserts that both tables show the same latest values: by Scan, by a Get of each row, and by a Get of single
     /// columns, which a ROWCOL bloom filter answers. Timestamps may differ.
     #[track_caller]
@@ -210,6 +216,11 @@ impl Table {
 
     pub fn store_files(&self) -> usize {
         self.ask("storeFiles", json!({}))
+    }
+
+    /// The `host:port` of each of the cluster's RegionServers.
+    pub fn region_servers(&self) -> Vec<String> {
+        self.ask("regionServers", json!({}))
     }
 
     /// Runs `completebulkload` on a `file://` or `s3a://` folder.

@@ -95,6 +95,7 @@ public final class Judge {
             case "increment" -> table.incrementColumnValue(bytes(request.get("row")), bytes(request.get("family")),
                     bytes(request.get("qualifier")), request.get("amount").getAsLong());
             case "storeFiles" -> storeFiles(admin, table.getName());
+            case "regionServers" -> admin.getRegionServers().stream().map(name -> name.getAddress().toString()).toList();
             default -> throw new IllegalArgumentException("unknown operation " + operation);
         };
     }

@@ -2,4 +2,5 @@
 
 mod cassandra_cluster;
 mod harness;
+mod hbase;
 mod kubernetes;

@@ -24,13 +24,21 @@ fn each_fault_is_named_in_status_and_a_retry_takes_the_corrected_credentials() {
         |key: &str| json!({"sources": [{"name": "input", "uri": namespace.bucket.uri(key), "columns": {"v": "int"}}]});
     let closed_port = format!("{}:1", hbase::master().rsplit_once(':').unwrap().0);
     let faults: [(&str, Value, &[&str]); 14] = [
-        ("undecodable", json!({"workers": {"affinity": {"nodeAffinity": 5}}}), &["InvalidSpec", "spec.workers.affinity.nodeAffinity"]),
+        (
+            "undecodable",
+            json!({"workers": {"affinity": {"nodeAffinity": 5}}}),
+            &["InvalidSpec", "spec.workers.affinity.nodeAffinity"],
+        ),
         ("cron", json!({"schedule": "at night"}), &["InvalidSpec", "spec.schedule", "at night"]),
         ("zone", json!({"schedule": "@daily", "timeZone": "Mars/Olympus"}), &["InvalidSpec", "spec.timeZone"]),
         ("account", json!({"workers": {"serviceAccountName": "bulkload"}}), &["spec.workers.serviceAccountName"]),
         ("label", json!({"workers": {"labels": {"not a key": "x"}}}), &["InvalidSpec", "not a key"]),
         ("sql", select("SELEC k FROM input"), &["InvalidSpec", "targets[0].tables[0]", "select", "SELEC"]),
-        ("column", select(r#"SELECT k AS rowkey, w AS "f:v" FROM input"#), &["targets[0].tables[0]", "select", "No field named w"]),
+        (
+            "column",
+            select(r#"SELECT k AS rowkey, w AS "f:v" FROM input"#),
+            &["targets[0].tables[0]", "select", "No field named w"],
+        ),
         ("family", select(r#"SELECT k AS rowkey, v AS "g:v" FROM input"#), &["targets[0].tables[0]", "family"]),
         ("table", target(json!({"tables": [{"name": "e2e:absent"}]})), &["targets[0].tables[0]", "e2e:absent"]),
         ("server", target(json!({"hbase": {"masters": [closed_port]}})), &["Unreachable", "targets[0]", &closed_port]),
