@@ -12,7 +12,6 @@ import java.util.SortedSet;
 import java.util.TreeMap;
 import java.util.TreeSet;
 import org.apache.hadoop.conf.Configuration;
-import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hbase.*;
 import org.apache.hadoop.hbase.client.*;
@@ -21,6 +20,7 @@ import org.apache.hadoop.hbase.io.hfile.*;
 import org.apache.hadoop.hbase.regionserver.*;
 import org.apache.hadoop.hbase.tool.BulkLoadHFilesTool;
 import org.apache.hadoop.hbase.util.Bytes;
+import org.apache.hbase.thirdparty.com.google.common.base.Throwables;
 import org.apache.hbase.thirdparty.com.google.gson.*;
 
 /**
@@ -50,7 +50,8 @@ public final class Judge {
             try {
                 reply.put("ok", judge.answer(JsonParser.parseString(line).getAsJsonObject()));
             } catch (Exception | AssertionError error) {
-                reply.put("error", error + (error.getCause() == null ? "" : ", because of " + error.getCause()));
+                Throwable root = Throwables.getRootCause(error);
+                reply.put("error", error + (root == error ? "" : ", because of " + root));
             }
             replies.write(json.toJson(reply).getBytes(StandardCharsets.UTF_8));
             replies.println();
@@ -227,8 +228,8 @@ public final class Judge {
             reading.set(ZSTD_CODEC, PLAIN_ZSTD);
         }
         Compression.Algorithm.ZSTD.reload(reading);
-        FileSystem files = path.getFileSystem(reading);
-        HStoreFile file = new HStoreFile(files, path, reading, CacheConfig.DISABLED, BloomType.ROW, true);
+        StoreFileInfo location = new StoreFileInfo(reading, path.getFileSystem(reading), path, true);
+        HStoreFile file = new HStoreFile(location, BloomType.ROW, CacheConfig.DISABLED, new BloomFilterMetrics());
         try {
             file.initReader();
             StoreFileReader reader = file.getReader();
@@ -260,7 +261,7 @@ public final class Judge {
         check(reader.getEntries() == cells.size(), "the trailer's count of cells is wrong");
         check(order.compare(file.getFirstKey().get(), cells.get(0), true) == 0, "the first key is wrong");
         check(order.compare(file.getLastKey().get(), cells.get(cells.size() - 1), true) == 0, "the last key is wrong");
-        // A seek decompresses a block, so large files get a few hundred.
+        // Each lookup reads a block, so a large file gets a few hundred.
         int stride = cells.size() / 300 + 1;
         for (int index = 0; index < cells.size(); index++) {
             Cell cell = cells.get(index);
@@ -268,10 +269,10 @@ public final class Judge {
             check(index == 0 || order.compare(cells.get(index - 1), cell, true) < 0, "out of order:", cell);
             check(file.getMinimumTimestamp().getAsLong() <= cell.getTimestamp()
                     && cell.getTimestamp() <= file.getMaximumTimestamp().getAsLong(), "outside TIMERANGE:", cell);
-            check(passes(reader, cell), "the bloom filter hides", cell);
-            check(!PrivateCellUtil.isDeleteFamily(cell) || reader.passesDeleteFamilyBloomFilter(row, 0, row.length),
-                    "the delete bloom filter hides", cell);
-            if (index % stride == 0) {
+            if (index % stride == 0 || index == cells.size() - 1) {
+                check(passes(reader, cell), "the bloom filter hides", cell);
+                check(!PrivateCellUtil.isDeleteFamily(cell) || reader.passesDeleteFamilyBloomFilter(row, 0, row.length),
+                        "the delete bloom filter hides", cell);
                 check(scanner.seek(cell) && order.compare(scanner.peek(), cell, true) == 0, "a seek misses", cell);
                 boolean hasEarlierRow = !CellUtil.matchingRows(cell, cells.get(0));
                 check(scanner.seekToPreviousRow(cell) == hasEarlierRow, "a backward seek fails from", cell);

@@ -67,7 +67,7 @@ fn sorted_cells(rows: usize) -> impl Strategy<Value = Vec<Cell>> {
 }
 
 fn check<S: Strategy>(seed: u8, cases: u32, strategy: S, test: impl Fn(S::Value)) {
-    let config = Config { cases, max_shrink_iters: 100, failure_persistence: None, ..Config::default() };
+    let config = Config { cases, max_shrink_iters: 20, failure_persistence: None, ..Config::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]));
     let run = runner.run(&strategy, |value| {
         test(value);
