@@ -1,5 +1,6 @@
 import java.io.BufferedReader;
 import java.io.IOException;
+import java.io.InputStream;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
@@ -20,6 +21,8 @@ import org.apache.hadoop.hbase.io.hfile.*;
 import org.apache.hadoop.hbase.regionserver.*;
 import org.apache.hadoop.hbase.tool.BulkLoadHFilesTool;
 import org.apache.hadoop.hbase.util.Bytes;
+import org.apache.hadoop.io.compress.CompressionInputStream;
+import org.apache.hadoop.io.compress.Decompressor;
 import org.apache.hbase.thirdparty.com.google.common.base.Throwables;
 import org.apache.hbase.thirdparty.com.google.gson.*;
 
@@ -30,13 +33,24 @@ import org.apache.hbase.thirdparty.com.google.gson.*;
  */
 public final class Judge {
     private static final String ZSTD_CODEC = "hbase.io.compress.zstd.codec";
-    /** Frames its output as Hadoop's codec does, and needs no native library. */
-    private static final String PLAIN_ZSTD = "io.airlift.compress.zstd.ZstdCodec";
     private static final long PATIENCE_MILLIS = 60_000;
 
     private final Configuration configuration = HBaseConfiguration.create();
     private Connection connection;
     private long clock;
+
+    /** Reads what Hadoop's ZSTD codec reads, without its native library. It has streams only, and no decompressor. */
+    public static final class PlainZstd extends io.airlift.compress.zstd.ZstdCodec {
+        @Override
+        public Decompressor createDecompressor() {
+            return null;
+        }
+
+        @Override
+        public CompressionInputStream createInputStream(InputStream in, Decompressor none) throws IOException {
+            return createInputStream(in);
+        }
+    }
 
     public static void main(String[] arguments) throws Exception {
         PrintStream replies = System.out;
@@ -225,7 +239,7 @@ public final class Judge {
     private Object readFile(Path path, boolean plainZstd) throws IOException {
         Configuration reading = new Configuration(configuration);
         if (plainZstd) {
-            reading.set(ZSTD_CODEC, PLAIN_ZSTD);
+            reading.set(ZSTD_CODEC, PlainZstd.class.getName());
         }
         Compression.Algorithm.ZSTD.reload(reading);
         StoreFileInfo location = new StoreFileInfo(reading, path.getFileSystem(reading), path, true);

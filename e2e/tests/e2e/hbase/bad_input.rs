@@ -85,7 +85,7 @@ fn a_value_that_hbase_cannot_hold_is_a_bad_record() {
     let select = r#"SELECT k AS rowkey, k AS "f:v", at::timestamp AS _timestamp, ttl::bigint AS _ttl FROM input"#;
     let mut spec = spec_for(&table, select);
     let cases = [
-        (",,".to_owned(), "the row key is NULL"),
+        (",,5".to_owned(), "the row key is NULL"),
         (r#""",,"#.to_owned(), "the row key is empty"),
         (format!("{},,", "k".repeat(32_768)), "a row key of 32768 bytes is over the limit of 32767"),
         ("k,1969-12-31T00:00:00,".to_owned(), "outside the years 1970 to 9999"),

@@ -33,9 +33,9 @@ impl Call<'_> {
         find(&self.0[..self.0.len().min(40)], method.as_bytes()).is_some()
     }
 
-    /// A load, as against a probe, has a session. Its token is a folder in HBase's own staging directory.
+    /// A load, as against a probe, has a session. Its token is a folder named `user__namespace_table__random`.
     pub fn is_load(&self) -> bool {
-        self.is("BulkLoadHFile") && find(self.0, b"bulkload__").is_some()
+        self.is("BulkLoadHFile") && find(self.0, b"__e2e_").is_some()
     }
 }
 

@@ -21,7 +21,8 @@ use crate::{Cell, Malformed, input::Input, proto};
 
 const PREAMBLE: &[u8] = b"HBas\x00\x50";
 const CELL_CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
-const USER: &str = "bulkload";
+/// For a process whose user has no name, as in a container.
+const NAMELESS_USER: &str = "bulkload";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Servers cut their replies at 100 MiB unless told otherwise.
 const MAX_REPLY_BYTES: u32 = 256 << 20;
@@ -55,7 +56,7 @@ impl Connection {
             .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
             .map_err(|cause| Error::Connect { server: server.to_owned(), cause })?;
         let header = proto::ConnectionHeader {
-            user: proto::User { name: USER.into() },
+            user: proto::User { name: user() },
             service: service.into(),
             cell_codec: CELL_CODEC.into(),
             // Servers choose their exceptions and the form of their replies by this.
@@ -115,6 +116,11 @@ impl Connection {
         }
         Ok(Ok(reply.into()))
     }
+}
+
+/// Chosen as Hadoop's clients choose it. A server checks that this user may read and write each file that it loads.
+fn user() -> String {
+    std::env::var("HADOOP_USER_NAME").or_else(|_| whoami::username()).unwrap_or_else(|_| NAMELESS_USER.into())
 }
 
 fn framed(body: Vec<u8>) -> Vec<u8> {

@@ -251,7 +251,8 @@ impl Loader<'_> {
 fn refused(region: &Region, path: &str) -> String {
     format!(
         "{} refused {path} {MAX_SENDS} times, and the cause is only in its log, under `Failed to complete bulk load`. \
-         If it can't read staging, check the fs.s3a.* settings in its core-site.xml",
+         To read staging it needs the fs.s3a.* settings in its core-site.xml, or in a folder, files that the calling \
+         user (HADOOP_USER_NAME, or else ours) may read and write",
         region.server
     )
 }

@@ -1,5 +1,10 @@
 //! Asks the RegionServers to open a tiny HFile in staging, so that plan finds what would stop the load.
 
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+};
+
 use bulkload_hbase::{
     Kind,
     client::{self, Client, Probe, Region, Table},
@@ -11,7 +16,7 @@ use uuid::Uuid;
 
 use super::definition::Definition;
 use crate::{
-    error::{Error, Reason, Result},
+    error::{At, Error, Reason, Result},
     storage::Location,
 };
 
@@ -91,6 +96,10 @@ impl Prober<'_> {
         };
         let file = self.staging.child(Uuid::new_v4().simple());
         file.create(bytes().map_err(Error::internal)?.into()).await?;
+        // A server wants write permission too: its own for a probe, and ours for a load.
+        if let Some(path) = file.hadoop_uri().strip_prefix("file://") {
+            fs::set_permissions(path, Permissions::from_mode(0o666)).at(&file)?;
+        }
         Ok(file)
     }
 }
@@ -102,7 +111,7 @@ pub fn unreadable(file: &Location, error: &client::Error) -> Error {
         "Each RegionServer needs hadoop-aws on its classpath, and the bucket's endpoint and keys (fs.s3a.*) in its \
          core-site.xml: a load does not see those in hbase-site.xml"
     } else {
-        "Each RegionServer must see this folder at the same path, and be allowed to read and write its files; or \
+        "Each RegionServer must see this folder at the same path, and be allowed to read its files; or \
          stage in S3, with the fs.s3a.* settings in the servers' core-site.xml"
     };
     Error::new(
