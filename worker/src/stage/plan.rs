@@ -125,7 +125,7 @@ async fn find_or_make(request: Request, caller: Caller<'_>) -> Result<Planned> {
         let survey = survey(&request, &staging, &execution, loads, true).await?;
         execution.identity = match caller {
             Caller::Operator { identity, .. } => identity.to_owned(),
-            Caller::Command { .. } => content_identity(&request, &survey)?,
+            Caller::Command { .. } => content_identity(&request, &survey, loads)?,
         };
         if let (Caller::Command { loads: true }, Some(latest)) = (&caller, &latest)
             && latest.identity == execution.identity
@@ -157,9 +157,9 @@ pub async fn survey(
     survey.and_then(|survey| removed.map(|()| survey))
 }
 
-fn content_identity(request: &Request, survey: &Survey) -> Result<String> {
+fn content_identity(request: &Request, survey: &Survey, loads: bool) -> Result<String> {
     let definitions: Vec<_> = survey.plans.iter().map(|plan| &plan.table.definition).collect();
-    let content = (request.spec.fingerprint(), &request.spec.rerun_token, &survey.sources.objects, definitions);
+    let content = (request.spec.fingerprint(), &request.spec.rerun_token, &survey.sources.objects, definitions, loads);
     let digest = Sha256::digest(serde_json::to_vec(&content).map_err(Error::internal)?);
     Ok(format!("command-{}", hex::encode(&digest[..16])))
 }
