@@ -13,12 +13,14 @@ pin() {
 }
 
 pin tools conda ca-certificates jq=1.8.2 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 lua=5.1.5 \
-    minio-client=2025.08.13.08.35.41 prometheus=2.34.0 shellcheck=0.11.0
+    minio-client=2025.08.13.08.35.41 shellcheck=0.11.0
+# A pattern, because later Debian releases have promtool in a package of its own.
+pin prometheus debian '~n^prometheus$|~n^promtool$'
 pin python conda python=3.12 cramjam=2.11.0 fastavro=1.12.1 mypy=1.20.0 pyarrow=25.0.0 zstandard=0.25.0
 
 tools_export() {
-    need tools python
-    export STACK_TOOLS=${FOLDER[tools]} PATH=${FOLDER[tools]}/bin:${FOLDER[python]}/bin:$PATH
+    need tools prometheus python
+    export STACK_TOOLS=${FOLDER[tools]} PATH=${FOLDER[tools]}/bin:${FOLDER[prometheus]}/usr/bin:${FOLDER[python]}/bin:$PATH
 }
 
 # need NAME…: installs the sets that are missing.

@@ -97,14 +97,12 @@ kubernetes_stop() {
 }
 
 load_image() {
-    local from=${2:-$E2E/../target/debug}
-    local ctr=("${FOLDER[containerd]}/usr/bin/ctr" --address "$NODE/containerd.sock" --namespace k8s.io)
     is_running kubernetes || fail "Kubernetes is down; start it with e2e/stack up kubernetes"
-    if [[ -d $from ]]; then
-        LAYERS=plain "$E2E/stack" tool "$E2E/../image/build" "$from" "$1" -
+    if [[ $1 == *.tar ]]; then
+        cat "$1"
     else
-        cat "$from"
-    fi | "${ctr[@]}" images import --index-name "$1" - >/dev/null
+        LAYERS=plain "$E2E/stack" tool "$E2E/../image/build" "${2:-$E2E/../target/debug}" "$1" -
+    fi | "${FOLDER[containerd]}/usr/bin/ctr" --address "$NODE/containerd.sock" -n k8s.io images import - >/dev/null
 }
 
 kubernetes_export() {

@@ -32,7 +32,9 @@ start() {
 
 start etcd --data-dir etcd --unsafe-no-fsync --logger zap --log-level warn
 start containerd --config containerd.toml
-start kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certificates --secure-port 443 \
+# These two features wait for progress reports, which this etcd does not send.
+start kube-apiserver --feature-gates WatchList=false,SizeBasedListCostEstimate=false \
+    --etcd-servers http://127.0.0.1:2379 --cert-dir certificates --secure-port 443 \
     --advertise-address "$address" --service-cluster-ip-range "${api_address%.1}.0/24" \
     --token-auth-file tokens.csv --authorization-mode RBAC --kubelet-preferred-address-types InternalIP \
     --service-account-issuer https://kubernetes.default.svc \
