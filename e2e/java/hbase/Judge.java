@@ -23,6 +23,7 @@ import org.apache.hadoop.hbase.tool.BulkLoadHFilesTool;
 import org.apache.hadoop.hbase.util.Bytes;
 import org.apache.hadoop.io.compress.CompressionInputStream;
 import org.apache.hadoop.io.compress.Decompressor;
+import org.apache.hadoop.io.compress.DefaultCodec;
 import org.apache.hbase.thirdparty.com.google.common.base.Throwables;
 import org.apache.hbase.thirdparty.com.google.gson.*;
 
@@ -39,16 +40,11 @@ public final class Judge {
     private Connection connection;
     private long clock;
 
-    /** Reads what Hadoop's ZSTD codec reads, without its native library. It has streams only, and no decompressor. */
-    public static final class PlainZstd extends io.airlift.compress.zstd.ZstdCodec {
+    /** Reads what Hadoop's ZSTD codec reads, without its native library. */
+    public static final class PlainZstd extends DefaultCodec {
         @Override
-        public Decompressor createDecompressor() {
-            return null;
-        }
-
-        @Override
-        public CompressionInputStream createInputStream(InputStream in, Decompressor none) throws IOException {
-            return createInputStream(in);
+        public CompressionInputStream createInputStream(InputStream in, Decompressor unused) throws IOException {
+            return new io.airlift.compress.zstd.ZstdCodec().createInputStream(in);
         }
     }
 
