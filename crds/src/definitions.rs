@@ -60,6 +60,9 @@ fn constrain_load(root: &mut Value) {
     extend(root, "spec", json!({"required": ["sources", "staging", "targets"]}));
     extend(root, "spec.staging", json!({"nullable": false}));
     rule(root, "spec", "!has(self.backfill) || has(self.schedule)", "backfill needs a schedule");
+    for text in ["spec.schedule", "spec.timeZone", "spec.rerunToken"] {
+        extend(root, text, json!({"maxLength": 256}));
+    }
     rule(root, "spec.badRecords", "!(has(self.max) && has(self.maxPercent))", "give max or maxPercent, not both");
 
     for (list, most) in [("spec.sources", 64), ("spec.targets", 16), ("spec.targets[].tables", 256)] {

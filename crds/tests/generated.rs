@@ -39,7 +39,7 @@ fn the_field_reference_is_current() {
     assert_current("docs/reference.md", &page);
 }
 
-/// Client-side apply keeps the whole object in an annotation, and annotations hold 256 KiB.
+/// spark-operator 2151. Client-side apply keeps the whole object in an annotation, and annotations hold 256 KiB.
 #[test]
 fn each_crd_is_far_smaller_than_kubectl_apply_allows() {
     for definition in definitions() {

@@ -1,6 +1,6 @@
 //! The operator's process: its watches, its lease and its HTTP port.
 
-use std::{sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use axum::{Router, extract::State, http::StatusCode, routing::get};
@@ -127,13 +127,19 @@ async fn control(cluster: &Arc<Cluster>, namespace: Option<&str>, loads: Writer<
     let load_controller = Controller::for_stream(loads, cluster.loads.clone())
         .reconcile_on(woken_loads)
         .with_config(config.clone())
-        .run(load::reconcile, retry_later, cluster.clone());
+        .run(|load, cluster| contained(load::reconcile(load, cluster)), retry_later, cluster.clone());
     let run_controller = Controller::for_stream(runs, cluster.runs.clone())
         .watches_stream(jobs, |job| labelled(&job, names::RUN))
         .watches_stream(pods, |pod| labelled(&pod, names::RUN))
         .with_config(config)
-        .run(run::reconcile, retry_later, cluster.clone());
+        .run(|run, cluster| contained(run::reconcile(run, cluster)), retry_later, cluster.clone());
     tokio::join!(load_controller.count(), run_controller.count());
+}
+
+/// A panic over one resource would otherwise end the process, and again after each restart.
+async fn contained(reconcile: impl Future<Output = kube::Result<Action>>) -> kube::Result<Action> {
+    let outcome = AssertUnwindSafe(reconcile).catch_unwind().await;
+    outcome.unwrap_or_else(|_| Err(kube::Error::Service("the reconcile panicked".into())))
 }
 
 fn watch<K: Object>(

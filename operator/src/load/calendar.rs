@@ -1,7 +1,9 @@
 //! The slots of a cron line in a time zone.
 
+use std::ops::RangeInclusive;
+
 use bulkload_crds::{Backfill, BulkLoadSpec};
-use chrono::{NaiveDate, NaiveTime, TimeDelta};
+use chrono::{Datelike, NaiveDate, NaiveTime, TimeDelta};
 use chrono_tz::Tz;
 use croner::{
     Cron,
@@ -9,6 +11,9 @@ use croner::{
 };
 
 use crate::Time;
+
+/// A slot is a write time, and neither store takes one before 1970.
+const YEARS: RangeInclusive<i32> = 1970..=2999;
 
 /// A scheduling field that only the operator can check.
 #[derive(Debug, thiserror::Error)]
@@ -19,7 +24,7 @@ pub enum BadSchedule {
     Line(String, croner::errors::CronError),
     #[error("spec.schedule: {0:?} names no time that ever comes")]
     Never(String),
-    #[error("spec.backfill.{0}: {1:?} is neither a date such as 2026-01-31 nor an RFC 3339 time")]
+    #[error("spec.backfill.{0}: {1:?} is not a date such as 2026-01-31 or an RFC 3339 time, from 1970 to 2999")]
     BackfillTime(&'static str, String),
     #[error("spec.backfill: the schedule has no slot from {0} to {1}")]
     EmptyBackfill(String, String),
@@ -78,10 +83,10 @@ impl Calendar {
     /// The first and the last second of a date or a time.
     fn span(&self, field: &'static str, text: &str) -> Result<(Time, Time), BadSchedule> {
         let day = || {
-            let date: NaiveDate = text.parse().ok()?;
+            let date = text.parse::<NaiveDate>().ok().filter(|date| YEARS.contains(&date.year()))?;
             Some((self.start_of(date)?, self.start_of(date.succ_opt()?)? - TimeDelta::seconds(1)))
         };
-        let instant = text.parse().ok().map(|time| (time, time));
+        let instant = text.parse::<Time>().ok().filter(|time| YEARS.contains(&time.year())).map(|time| (time, time));
         instant.or_else(day).ok_or_else(|| BadSchedule::BackfillTime(field, text.into()))
     }
 
@@ -144,6 +149,8 @@ mod tests {
             ("schedule: '61 * * * *'", "spec.schedule"),
             ("schedule: ''", "spec.schedule"),
             ("schedule: '0 0 30 2 *'", "spec.schedule"),
+            ("schedule: '*/0 é * * *'", "spec.schedule"),
+            ("schedule: '@daily', backfill: {from: '-262143-01-01T00:00:00Z', to: '2026-01-01'}", "spec.backfill.from"),
             ("timeZone: Mars/Olympus", "spec.timeZone"),
             ("schedule: '@daily', backfill: {from: yesterday, to: '2026-01-01'}", "spec.backfill.from"),
             ("schedule: '@daily', backfill: {from: '2026-01-02', to: '2026-01-01'}", "spec.backfill:"),

@@ -112,9 +112,11 @@ pub async fn set_finalizers(client: &Client, namespace: Option<&str>, held: bool
                 let api = watched(client, load.namespace().as_deref());
                 let mut result = set_finalizer(&api, load, held).await;
                 while matches!(&result, Err(kube::Error::Api(status)) if status.is_conflict()) {
-                    result = set_finalizer(&api, &api.get(&load.name_any()).await?, held).await;
+                    result = async { set_finalizer(&api, &api.get(&load.name_any()).await?, held).await }.await;
                 }
-                result?;
+                if !matches!(&result, Err(kube::Error::Api(status)) if status.is_not_found()) {
+                    result?;
+                }
             }
         }
         page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());

@@ -61,8 +61,9 @@ pub async fn observe(cluster: &Cluster, beside: &(impl Resource + Sync), name: &
     let mut observed = classify(&job, &pods);
     if let Observed::Active { running: false, obstacle: obstacle @ None, .. } = &mut observed {
         // A missing Secret is reported on the pod; a quota or a Pod Security refusal on the Job, which has no pod.
+        // Scheduling is read from the pod's condition instead, which unlike an event does not outlive its cause.
         let uid = pods.iter().find(|pod| phase(pod) == "Pending").map_or_else(|| job.uid(), Pod::uid);
-        let warnings = format!("type=Warning,involvedObject.uid={}", uid.unwrap_or_default());
+        let warnings = format!("type=Warning,reason!=FailedScheduling,involvedObject.uid={}", uid.unwrap_or_default());
         let events = cluster.beside::<Event>(beside).list(&ListParams::default().fields(&warnings)).await?;
         *obstacle = events.into_iter().max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message);
     }

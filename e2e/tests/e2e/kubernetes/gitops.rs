@@ -123,7 +123,7 @@ fn only_a_change_of_data_loads_again_and_deletion_leaves_only_the_table() {
     });
     let staged = || namespace.bucket.keys("staging/").into_iter().filter(|key| !key.contains("/executions/")).count();
     assert!(staged() > 0);
-    namespace.kubectl("delete bulkload/load --cascade foreground --timeout 3m");
+    namespace.kubectl("delete bulkload/load --cascade=foreground --timeout 3m");
     assert_eq!(staged(), 0);
     assert!(namespace.list("bulkloadruns,jobs,pods --selector bulkload.dev/run").is_empty());
     assert!(history(&table, "a").ends_with(&["1", "1!", "1"].map(String::from)));

@@ -48,6 +48,9 @@ fn the_example_equals_the_same_rows_sent_as_puts_though_the_chart_is_upgraded_in
     for (index, table) in tables.iter().enumerate() {
         spec["targets"][0]["tables"][index]["name"] = table.name.as_str().into();
     }
+    let binary_keys = Table::create(&[Family::new("e")], &[&[0x80]]);
+    let select = r#"SELECT decode(event_id, 'hex') AS rowkey, type AS "e:type" FROM events"#;
+    spec["targets"][0]["tables"].as_array_mut().unwrap().push(json!({"name": binary_keys.name, "select": select}));
     spec["workers"] = json!({"parallelism": 2, "taskSize": "512Ki"});
     let log = namespace.bucket.log();
     namespace.apply(&namespace.load("ad-events", spec));
@@ -67,6 +70,8 @@ fn the_example_equals_the_same_rows_sent_as_puts_though_the_chart_is_upgraded_in
     }
     assert!(fetches.len() == OBJECTS && fetches.values().sum::<usize>() <= OBJECTS + SAMPLED_OBJECTS, "{fetches:?}");
     assert_equal_to_puts(&tables, &events);
+    let put = |event: &Vec<String>| Mutation::put(hex::decode(&event[0]).unwrap()).set("e:type", &event[5]);
+    binary_keys.assert_same_as(&binary_keys.oracle(&events.iter().map(put).collect::<Vec<_>>()));
 
     drop(release);
     assert!(namespace.get("bulkload/ad-events")["metadata"]["finalizers"].is_null());
