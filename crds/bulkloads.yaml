@@ -128,6 +128,7 @@ spec:
                 type: integer
               rerunToken:
                 description: "Change it to load again: the whole load if there is no schedule, otherwise the latest slot."
+                maxLength: 256
                 nullable: true
                 type: string
               s3:
@@ -157,17 +158,34 @@ spec:
                 description: >-
                   A cron line of five fields, or a name such as `@daily`. Each time that it names
                   is a slot. Without it the load runs once.
+                maxLength: 256
                 nullable: true
                 type: string
               sources:
                 description: The input. Each source is a table that the SQL can select from.
                 items:
                   properties:
+                    columnNames:
+                      description: "The columns' names in order, in place of a header's. Default without a header: `column1`, `column2` and so on."
+                      items:
+                        type: string
+                      type: array
                     columns:
                       additionalProperties:
                         type: string
                       description: SQL types by column name. A text column stays text unless it is named here.
                       type: object
+                    compression:
+                      description: "The compression of CSV, TSV and JSON objects. Default: by their extension."
+                      enum:
+                      - none
+                      - gzip
+                      - zstd
+                      - bzip2
+                      - xz
+                      - null
+                      nullable: true
+                      type: string
                     dateFormat:
                       description: The strftime format of dates, such as `%d/%m/%Y`.
                       nullable: true
@@ -223,7 +241,7 @@ spec:
                         type: string
                       type: array
                     quote:
-                      description: The character around a quoted field.
+                      description: "The character around a quoted field, or an empty text for none. Default: `\"`."
                       nullable: true
                       type: string
                     s3:
@@ -255,12 +273,18 @@ spec:
                       maximum: 4294967295
                       minimum: 0.0
                       type: integer
+                    thousandsSeparator:
+                      description: "The character between groups of three digits. Default: none."
+                      nullable: true
+                      type: string
                     timeFormat:
                       description: The strftime format of times of day.
                       nullable: true
                       type: string
                     timestampFormat:
-                      description: The strftime format of timestamps.
+                      description: >-
+                        The strftime format of timestamps, or `epochSeconds`, `epochMillis`,
+                        `epochMicros` or `epochNanos`.
                       nullable: true
                       type: string
                     uri:
@@ -398,15 +422,19 @@ spec:
                             type: string
                           type: array
                         zookeeper:
-                          description: The ZooKeeper servers, as `host:port`.
+                          description: >-
+                            The ZooKeeper servers, as `host:port`. A path after one of them is HBase's
+                            parent znode, by default `/hbase`.
                           items:
                             type: string
                           type: array
                         zstdFraming:
-                          description: "How the RegionServers' ZSTD codec frames a block: `hadoop` for Hadoop's native codec, which is HBase's default, or `hbase` for the codecs of the `hbase-compression` modules. Default: `hadoop`."
+                          description: "How the RegionServers' ZSTD codec frames a block: `hadoop` for Hadoop's native codec, which is HBase's default, or `hbase` for the codecs of the `hbase-compression` modules. Default: what the servers turn out to read, or `hbase` with `--no-load`."
                           enum:
                           - hadoop
                           - hbase
+                          - null
+                          nullable: true
                           type: string
                       type: object
                       x-kubernetes-validations:
@@ -454,6 +482,13 @@ spec:
                                   description: "`NONE`, `GZ`, `SNAPPY`, `LZ4` or `ZSTD`. Default: `NONE`."
                                   nullable: true
                                   type: string
+                                versions:
+                                  description: "How many versions of a column to write, newest `_timestamp` first. Default: all."
+                                  format: int64
+                                  maximum: 4294967295
+                                  minimum: 0.0
+                                  nullable: true
+                                  type: integer
                               type: object
                             description: "For `--no-load` without an HBase cluster: the column families, by name."
                             type: object
@@ -479,7 +514,7 @@ spec:
                             nullable: true
                             type: string
                           splits:
-                            description: "For `--no-load` without an HBase cluster: the row keys at which regions start."
+                            description: "For `--no-load` without an HBase cluster: the row keys at which regions start. `\\xNN` is a byte."
                             items:
                               type: string
                             type: array
@@ -512,6 +547,7 @@ spec:
                 x-kubernetes-list-type: map
               timeZone:
                 description: "The IANA time zone of the schedule, of `{{ slot }}` and of the SQL. Default: `UTC`."
+                maxLength: 256
                 nullable: true
                 type: string
               verify:
