@@ -106,7 +106,7 @@ public final class Judge {
             case "increment" -> table.incrementColumnValue(bytes(request.get("row")), bytes(request.get("family")),
                     bytes(request.get("qualifier")), request.get("amount").getAsLong());
             case "storeFiles" -> storeFiles(admin, table.getName());
-            case "regionServers" -> admin.getRegionServers().stream().map(name -> name.getAddress().toString()).toList();
+            case "regionServers" -> admin.getRegionServers().stream().map(at -> at.getAddress().toString()).toList();
             default -> throw new IllegalArgumentException("unknown operation " + operation);
         };
     }
@@ -305,7 +305,7 @@ public final class Judge {
 
     /** The share of absent rows, each next to a present one, that the bloom filter lets through. */
     private static double falsePositives(HStoreFile file, List<Cell> cells) {
-        int tries = 1000;
+        int tries = cells.size() / 100 + 1;
         int passed = 0;
         for (int index = 0; index < tries; index++) {
             Cell near = cells.get((int) ((long) index * cells.size() / tries));

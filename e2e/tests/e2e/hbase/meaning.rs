@@ -219,7 +219,8 @@ fn a_cell_keeps_its_ttl_and_one_that_would_arrive_expired_stops_the_run() {
     let table = Table::create(&[Family::new("f"), Family::new("short").with("TTL", 3600)], &[]);
     let select = |family| {
         format!(
-            r#"SELECT k AS rowkey, k AS "{family}:v", ttl::int AS _ttl, to_timestamp_seconds(at::bigint) AS _timestamp FROM input"#
+            r#"SELECT k AS rowkey, k AS "{family}:v", ttl::int AS _ttl,
+            to_timestamp_seconds(at::bigint) AS _timestamp FROM input"#
         )
     };
     let long_ago = Utc::now().timestamp() - 7200;

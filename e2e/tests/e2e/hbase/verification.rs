@@ -1,6 +1,11 @@
 //! Verification catches a wrong table, and raises no alarm for a live one.
 
-use std::{fs, thread, time::Duration};
+use std::{
+    fs,
+    sync::{Once, OnceLock},
+    thread,
+    time::Duration,
+};
 
 use bulkload_e2e::{
     cli::Load,
@@ -11,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{
     KEY_AND_VALUE, load, numbered_cells, numbered_rows,
-    proxy::{Proxy, find, staged_files},
+    proxy::{Call, Fate, Proxy, find, staged_files},
     spec,
 };
 
@@ -26,12 +31,24 @@ fn prepare(table: &Table, select: &str, depth: &str, rows: usize) -> (Proxy, Loa
     (Proxy::new(&mut spec, table), load(&spec, numbered_rows(rows)))
 }
 
-/// Replaces the staged file by one that HBase writes without some of its cells.
-fn leave_out(load: &Load, is_lost: impl Fn(&[u8]) -> bool) {
-    let path = &staged_files(load)[0];
-    let mut cells = hbase::read_file(path, false).unwrap().cells;
-    cells.retain(|cell| !is_lost(&cell.row));
-    hbase::write_file(path, &Family::new("f"), &cells);
+/// Runs a load in which the server gets the staged file without one of its rows, and asserts how that fails.
+fn assert_loss_is_caught(proxy: &Proxy, load: &Load, row: &str, fault: &str) {
+    let (original, restored) = (OnceLock::new(), Once::new());
+    let swap = |call: &Call<'_>| {
+        if call.is(LOADING) {
+            original.get_or_init(|| {
+                let path = staged_files(load).remove(0);
+                let (bytes, mut cells) = (fs::read(&path).unwrap(), hbase::read_file(&path, false).unwrap().cells);
+                cells.retain(|cell| cell.row != row.as_bytes());
+                hbase::write_file(&path, &Family::new("f"), &cells);
+                (path, bytes)
+            });
+        } else if call.is(VERIFYING) {
+            restored.call_once(|| original.get().map(|(path, bytes)| fs::write(path, bytes)).unwrap().unwrap());
+        }
+        Fate::Pass
+    };
+    proxy.during(swap, || load.assert_fails(&[&format!("the row `{row}`"), fault]));
 }
 
 #[test]
@@ -60,8 +77,7 @@ fn a_sample_always_has_the_last_row_and_a_full_check_has_every_row() {
     for (depth, lost) in [("sample", "r4999"), ("full", "r2345")] {
         let table = Table::new(&["f"]);
         let (proxy, load) = prepare(&table, KEY_AND_VALUE, depth, 5000);
-        let lose = || leave_out(&load, |row| row == lost.as_bytes());
-        proxy.before(LOADING, lose, || load.assert_fails(&[&format!("the row `{lost}`"), "is missing"]));
+        assert_loss_is_caught(&proxy, &load, lost, "is missing");
     }
 }
 
@@ -73,8 +89,7 @@ fn a_changed_value_and_a_delete_that_did_not_arrive_are_caught() {
     proxy.before(VERIFYING, change, || load.assert_fails(&["the row `r0000`", "has another value"]));
 
     let (proxy, load) = prepare(&table, "SELECT k AS rowkey, true AS _delete FROM input", "sample", 10);
-    let lose = || leave_out(&load, |row| row == b"r0009");
-    proxy.before(LOADING, lose, || load.assert_fails(&["it is a delete, and r0009/f:v/1000/Put still shows"]));
+    assert_loss_is_caught(&proxy, &load, "r0009", "it is a delete, and r0009/f:v/1000/Put still shows");
 }
 
 #[test]

@@ -6,8 +6,8 @@
 //!
 //! ```text
 //! PREFIX        plain size (4) | { rest of key's length | value length | shared | rest of key | value }*
-//! DIFF          plain size (4) | family length (1) | family | { flags | lengths | shared | rest | time | type | value }*
 //! FAST_DIFF     plain size (4) | { flags | lengths | shared | rest | time | type | value }*
+//! DIFF          plain size (4) | family length (1) | family | cells with the fields of FAST_DIFF's
 //! ROW_INDEX_V1  plain cells | row count (4) | each row's offset (4) | size of the cells (4)
 //! ```
 //!

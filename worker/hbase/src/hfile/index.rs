@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! root:                  { offset (8) | size (4) | key length (vint) | key }*
-//!                        with more than one level, then the middle entry: its leaf's offset (8), size (4), its number (4)
+//!                        then, above leaves, the middle entry: its leaf's offset (8) and size (4), its number (4)
 //! leaf or intermediate:  count (4) | count + 1 offsets into the entries (4 each) | { offset (8) | size (4) | key }*
 //! ```
 

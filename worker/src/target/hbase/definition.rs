@@ -160,7 +160,9 @@ pub fn splits(table: &Table) -> Result<Vec<Vec<u8>>> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use arrow::datatypes::{DataType, Field, Schema};
+
+    use super::{super::columns::Columns, *};
 
     fn family(attributes: &[(&str, &str)]) -> Family {
         let attributes = attributes.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
@@ -183,8 +185,15 @@ mod tests {
     }
 
     #[test]
-    fn an_encrypted_family_is_refused() {
-        assert!(family(&[("ENCRYPTION", "AES")]).refuse_if_encrypted("f").unwrap_err().contains("`f` is encrypted"));
-        assert!(family(&[]).refuse_if_encrypted("f").is_ok());
+    fn an_encrypted_family_is_refused_if_it_would_get_a_cell_or_a_marker() {
+        let families = [("plain".to_owned(), family(&[])), ("secret".to_owned(), family(&[("ENCRYPTION", "AES")]))];
+        let refusal = |name, data_type| {
+            let fields = [("rowkey", DataType::Utf8), (name, data_type)].map(|(name, of)| Field::new(name, of, true));
+            let definition = Definition { families: families.clone().into() };
+            Columns::new(definition, &Schema::new(fields.to_vec())).err().map(|error| error.message)
+        };
+        assert!(refusal("secret:q", DataType::Utf8).unwrap().contains("`secret` is encrypted"));
+        assert!(refusal("_delete", DataType::Boolean).unwrap().contains("`secret` is encrypted"));
+        assert_eq!(refusal("plain:q", DataType::Utf8), None);
     }
 }
