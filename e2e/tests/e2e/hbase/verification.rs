@@ -93,14 +93,18 @@ fn a_changed_value_and_a_delete_that_did_not_arrive_are_caught() {
 }
 
 #[test]
-fn later_writes_and_deletes_supersede_cells_and_raise_no_alarm() {
+fn later_writes_deletes_and_a_split_raise_no_alarm() {
     for depth in ["sample", "full"] {
         let table = Table::create(&[Family::new("f").with("VERSIONS", 2)], &[]);
         let (proxy, load) = prepare(&table, KEY_AND_VALUE, depth, 6);
         let later = |row| Mutation::put(row).set("f:v", "later");
         let (row_delete, column_delete) = (Mutation::delete("r0002"), Mutation::delete("r0003").set("f:v", ""));
         let writes = [later("r0000"), later("r0001"), later("r0001"), row_delete, column_delete];
-        let report = proxy.before(VERIFYING, || table.write(&writes), || load.run());
+        let live_traffic = || {
+            table.write(&writes);
+            table.split("r0003");
+        };
+        let report = proxy.before(VERIFYING, live_traffic, || load.run());
         assert_eq!(report["tables"][0]["verified"], counts(3, 3, 0));
     }
 }

@@ -100,13 +100,10 @@ impl HBaseStore {
         self.zstd_framing.unwrap_or(ZstdFraming::HBase)
     }
 
-    /// Plan does not wait for a server to come back, and names the field that led to it.
+    /// Names the field that led to the server.
     fn plan_error(&self, error: client::Error) -> Error {
-        let mut error = cluster_error(error);
-        if error.reason == Reason::Unavailable {
-            error.reason = Reason::Unreachable;
-        }
-        error.at(if let Some(Discovery::Masters(_)) = self.discovery { "hbase.masters" } else { "hbase.zookeeper" })
+        let by_masters = matches!(self.discovery, Some(Discovery::Masters(_)));
+        cluster_error(error).at(if by_masters { "hbase.masters" } else { "hbase.zookeeper" })
     }
 }
 
