@@ -34,6 +34,8 @@ type OnReply = dyn Fn(usize, &mut [u8]) + Send + Sync;
 pub struct Faults {
     /// Nothing listens at these nodes' addresses.
     pub unreachable: Vec<usize>,
+    /// These nodes take connections and never answer.
+    pub frozen: Vec<usize>,
     /// Every storage port hangs up on a handshake in the clear.
     pub demands_tls: bool,
     /// Called when the loader opens a session, before the node hears of it.
@@ -79,6 +81,10 @@ impl Proxy {
         let proxy = self.clone();
         thread::spawn(move || {
             for loader in listener.incoming().flatten() {
+                if proxy.faults.frozen.contains(&node) {
+                    thread::spawn(move || io::copy(&mut &loader, &mut io::sink()));
+                    continue;
+                }
                 let proxy = proxy.clone();
                 thread::spawn(move || loader.set_nodelay(true).and_then(|()| serve(&proxy, node, &loader)));
             }

@@ -15,6 +15,7 @@ import com.datastax.driver.core.TypeCodec;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.BufferedReader;
+import java.io.IOException;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
 import java.nio.ByteBuffer;
@@ -193,6 +194,13 @@ public final class Judge {
     }
 
     private MBeanServerConnection node(String address) throws Exception {
+        try {
+            if (nodes.containsKey(address)) {
+                nodes.get(address).getDefaultDomain();
+            }
+        } catch (IOException restarted) {
+            nodes.remove(address);
+        }
         if (!nodes.containsKey(address)) {
             JMXServiceURL url = new JMXServiceURL("service:jmx:rmi:///jndi/rmi://" + address + "/jmxrmi");
             nodes.put(address, JMXConnectorFactory.connect(url).getMBeanServerConnection());

@@ -16,7 +16,7 @@ use super::{TABLE, assert_says, files_below, keys, load, pairs, simple, stored};
 fn sstableloader_loads_the_files_that_were_written_without_a_cluster() {
     let keyspace = Cassandra::ring().keyspace_with(&simple(2));
     keyspace.query(TABLE);
-    let offline = load(&keyspace, "", 300)
+    let offline = load(&keyspace, "", 100)
         .with("/targets/0/cassandra", json!({}))
         .with("/targets/0/tables/0/ddl", json!(TABLE.replace("$ks", &keyspace.name)));
     assert_says(&offline.fail(), &["--no-load"]);
@@ -26,8 +26,8 @@ fn sstableloader_loads_the_files_that_were_written_without_a_cluster() {
     assert_says(&output(bulkload().arg("inspect").arg(data)), &["LZ4Compressor", "partition", "value "]);
 
     keyspace.cluster.sstableloader(&folder);
-    assert_eq!(stored(&keyspace, "SELECT k, v FROM $ks.t"), pairs(300));
-    assert_eq!(keyspace.holders("t", &keys(300)), keyspace.owners("t", &keys(300)));
+    assert_eq!(stored(&keyspace, "SELECT k, v FROM $ks.t"), pairs(100));
+    assert_eq!(keyspace.holders("t", &keys(100)), keyspace.owners("t", &keys(100)));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod commands;
 mod faults;
+mod outage;
 mod placement;
 mod refusals;
 mod verification;

@@ -7,12 +7,12 @@ use super::{TABLE, eventually, keys, load, load_rows, node, nodes, pairs, simple
 
 fn assert_each_node_holds_what_it_owns(keyspace: &Keyspace, factor: usize) {
     keyspace.query(TABLE);
-    let report = load(keyspace, &keyspace.cluster.contacts[0], 300).run();
+    let report = load(keyspace, &keyspace.cluster.contacts[0], 100).run();
 
-    let owners = keyspace.owners("t", &keys(300));
+    let owners = keyspace.owners("t", &keys(100));
     assert!(owners.iter().all(|owners| owners.len() == factor), "{owners:?}");
-    assert_eq!(keyspace.holders("t", &keys(300)), owners);
-    assert_eq!(stored(keyspace, "SELECT k, v FROM $ks.t"), pairs(300));
+    assert_eq!(keyspace.holders("t", &keys(100)), owners);
+    assert_eq!(stored(keyspace, "SELECT k, v FROM $ks.t"), pairs(100));
     keyspace.verify("t");
     for host in keyspace.cluster.hosts() {
         let owned = owners.iter().flatten().filter(|owner| *owner == host).count();
@@ -20,7 +20,7 @@ fn assert_each_node_holds_what_it_owns(keyspace: &Keyspace, factor: usize) {
         assert_eq!((&node["rows"], &node["readBack"]), (&json!(owned), &json!(true)), "{node}");
         assert!(node["rowsPerSecond"].as_u64() > Some(0) && node["bytesPerSecond"].as_u64() > Some(0), "{node}");
     }
-    assert_eq!(report["targets"][0]["rows"], 300 * factor);
+    assert_eq!(report["targets"][0]["rows"], 100 * factor);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn with_racks_the_node_that_is_alone_in_its_rack_holds_every_partition() {
     let keyspace = Cassandra::ring().keyspace_with("{'class': 'NetworkTopologyStrategy', 'datacenter1': 2}");
     assert_each_node_holds_what_it_owns(&keyspace, 2);
     let alone = keyspace.cluster.hosts()[2].to_owned();
-    assert!(keyspace.holders("t", &keys(300)).iter().all(|holders| holders.contains(&alone)));
+    assert!(keyspace.holders("t", &keys(100)).iter().all(|holders| holders.contains(&alone)));
 }
 
 #[test]

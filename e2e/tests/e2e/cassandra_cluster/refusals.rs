@@ -70,6 +70,15 @@ fn a_cluster_that_cannot_be_loaded_fails_in_plan() {
 }
 
 #[test]
+fn a_replica_that_takes_connections_and_says_nothing_is_named() {
+    let keyspace = Cassandra::ring().keyspace();
+    keyspace.query(TABLE);
+    let proxy = Proxy::start(&keyspace.cluster, Faults { frozen: vec![1], ..Faults::default() });
+    let frozen = format!("1 of 3 replicas cannot be reached: {}:7000", proxy.hosts[1]);
+    assert_says(&load(&keyspace, &proxy.contact(), 3).fail(), &[&frozen, "timed out"]);
+}
+
+#[test]
 fn nodes_that_disagree_on_the_schema_fail_in_plan() {
     let keyspace = Cassandra::ring().keyspace();
     keyspace.query(TABLE);

@@ -31,6 +31,9 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The driver notices a node that takes a connection and then says nothing only by its heartbeat.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Longer than a node's own timeouts, whose errors say more.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Any schema change makes the nodes disagree for a moment.
@@ -67,14 +70,16 @@ impl Cluster {
         let mut builder = SessionBuilder::new()
             .known_nodes(contact_points)
             .connection_timeout(CONNECT_TIMEOUT)
+            .keepalive_interval(HEARTBEAT_INTERVAL)
+            .keepalive_timeout(HEARTBEAT_TIMEOUT)
             .fetch_schema_metadata(false)
             .host_filter(Arc::new(Avoid(avoid.to_vec())))
             .default_execution_profile_handle(profile.build().into_handle());
         if let Some(Credentials { username, password }) = credentials {
             builder = builder.user(username, password);
         }
-        // The driver tries one contact point after another, and would wait for ever on one that says nothing.
-        let patience = REQUEST_TIMEOUT + CONNECT_TIMEOUT * contact_points.len() as u32;
+        // The driver tries one contact point after another, and then all the nodes at once.
+        let patience = REQUEST_TIMEOUT + (HEARTBEAT_INTERVAL + HEARTBEAT_TIMEOUT) * (contact_points.len() as u32 + 1);
         let session = timeout(patience, builder.build()).await;
         let session = session.map_err(|_| ClusterError::NoContact("the connection timed out".into()))??;
 

@@ -39,6 +39,8 @@ pub enum VerifyError {
 pub enum Effort {
     /// Each row is read once from each coordinator, in the cheapest way.
     Once,
+    /// The same for a later run of a wide partition, whose tombstone and static cells came with the first.
+    RowsOnce,
     /// By a point read, a slice and a reversed slice.
     EveryWay,
     /// The same, and traced, to learn which replicas serve.
@@ -105,11 +107,11 @@ impl<'a> Verifier<'a> {
     ) -> Result<Checked, VerifyError> {
         let ways: &[Read] = match (self.schema.clustering.is_empty(), effort) {
             (true, _) => &[Read::Point],
-            (false, Effort::Once) => &[Read::Slice],
+            (false, Effort::Once | Effort::RowsOnce) => &[Read::Slice],
             (false, _) => &[Read::Slice, Read::Reversed, Read::Point],
         };
         let mut parts: Vec<(&[Read], &[ExpectedRow])> = runs(&partition.rows).map(|run| (ways, run)).collect();
-        if partition.deleted_at.is_some() || !partition.statics.is_empty() {
+        if effort != Effort::RowsOnce && (partition.deleted_at.is_some() || !partition.statics.is_empty()) {
             parts.push((&[Read::Head], &[]));
         }
 

@@ -48,7 +48,12 @@ async fn check_files(
         let samples: Vec<_> = samples.map(|sample| Ok((sample, efforts.next().unwrap_or(Effort::EveryWay)))).collect();
         let mut found = check_all(&verifier, &replicas, futures::stream::iter(samples)).await?;
         if depth == Verify::Full {
-            let partitions = read_partitions(file).await?.map_ok(|partition| (partition, Effort::Once));
+            let mut last_key = Vec::new();
+            let partitions = read_partitions(file).await?.map_ok(|run| {
+                let effort = if run.key == last_key { Effort::RowsOnce } else { Effort::Once };
+                last_key.clone_from(&run.key);
+                (run, effort)
+            });
             found.counts = check_all(&verifier, &replicas, partitions).await?.counts;
         }
         checked.add(found);
