@@ -1,6 +1,7 @@
 //! End-to-end tests, a module for each topic. They run inside `e2e/stack exec`; see docs/development.md.
 
 mod cassandra_cluster;
+mod cassandra_data;
 mod harness;
 mod hbase;
 mod kubernetes;

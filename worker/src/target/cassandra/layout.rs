@@ -276,3 +276,40 @@ impl From<WriteError> for Error {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::StringArray;
+    use chrono::TimeDelta;
+
+    use super::*;
+    use crate::{access::Access, shuffle::Record, storage::Location};
+
+    impl<'a> Records for std::vec::IntoIter<Record<'a>> {
+        fn next(&mut self) -> Result<Option<Record<'_>>> {
+            Ok(Iterator::next(self))
+        }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn cells_that_expired_since_the_run_started_stop_it() {
+        let ddl = "CREATE TABLE t (k text PRIMARY KEY) WITH default_time_to_live = 3600";
+        let rows = RecordBatch::try_from_iter([("k", Arc::new(StringArray::from(vec!["a"])) as ArrayRef)]).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let root = Location::open(folder.path().to_str().unwrap(), None, &Access::local(".")).await.unwrap();
+        let write = |minutes_ago| {
+            let started = Utc::now() - TimeDelta::minutes(minutes_ago);
+            let (spec, definition) = Default::default();
+            let planned = PlannedTable { spec, definition, write_time: started, started, time_zone: "UTC".into() };
+            let layout = CassandraLayout::new(TableSchema::from_ddl(ddl, "ks").unwrap(), &planned, &rows.schema())?;
+            let mut records = RecordBuffer::default();
+            layout.encode(&rows, &[0], &mut records).unwrap();
+            let output = Output { root: &root, folder: "ks/t", number: minutes_ago as u32, samples: 0 };
+            tokio::task::block_in_place(|| layout.write(&mut records.iter().collect::<Vec<_>>().into_iter(), &output))
+        };
+        assert_eq!(write(30).unwrap().rows, 1);
+        assert!(write(90).unwrap_err().message.contains("would arrive already expired"));
+    }
+}
