@@ -87,8 +87,10 @@ impl Cassandra {
         let mut loader = stack::java("cassandra", "org.apache.cassandra.tools.BulkLoader");
         loader.args(["--no-progress", "-u", SUPERUSER, "-pw", SUPERUSER]);
         let output = loader.args(["-d", &self.contacts[0]]).arg(folder).output().expect("java starts");
-        let printed = [output.stdout, output.stderr].concat();
-        assert!(output.status.success(), "sstableloader failed: {}", String::from_utf8_lossy(&printed));
+        let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        // It also succeeds when it skips every file.
+        let has_streamed = printed.contains("Streaming relevant part") && !printed.contains("Skipping");
+        assert!(output.status.success() && has_streamed, "sstableloader failed: {printed}");
     }
 }
 
