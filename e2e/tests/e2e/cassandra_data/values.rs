@@ -65,7 +65,11 @@ impl Types {
             2 => Type::Map(inner(random, true).into(), inner(random, false).into()),
             3 => Type::Tuple((0..random.random_range(2..4)).map(|_| inner(random, false)).collect()),
             4 => {
-                let fields: Vec<_> = (0..random.random_range(1..4)).map(|_| inner(random, false)).collect();
+                // While any user type of the cluster holds a vector, sstableloader finds no table and loads nothing.
+                let has_vectors = std::mem::take(&mut self.has_vectors);
+                let fields: Vec<_> =
+                    (0..random.random_range(1..4)).map(|_| self.random(random, depth - 1, ordered)).collect();
+                self.has_vectors = has_vectors;
                 let name = format!("{}_type{}", self.prefix, self.definitions.len());
                 let list = fields.iter().enumerate().map(|(index, field)| format!("f{index} {}", field.cql(true)));
                 self.definitions.push(format!("CREATE TYPE $ks.{name} ({})", join(list)));

@@ -206,6 +206,16 @@ fn a_wide_partition_is_read_in_runs_with_every_codec() {
 }
 
 #[test]
+fn another_sstable_begins_when_the_keys_of_one_fill_their_memory() {
+    let statements: Vec<_> = (0..600).map(|key| format!("{key} put 9 {key:x<60000}")).collect();
+    let table = "(k text PRIMARY KEY) WITH min_index_interval = 1 AND compression = {'enabled': false}";
+    let sstables = load(table, &statements, false).unwrap().merged.sstables;
+    let [first, second] = [&sstables[0].sstable, &sstables[1].sstable];
+    assert_eq!(first.partitions + second.partitions, 600);
+    assert!(first.last_token() < second.first_token());
+}
+
+#[test]
 fn damaged_files_give_errors_and_never_a_panic() {
     let statements = ["1 put 9/60 k a x x", "2 del 9 k b", "3 put 8 j a - y y"];
     let damaged = |file: &[u8]| {
