@@ -78,7 +78,9 @@ async fn load_files(context: &Context, cut: &cut::Cut, clock: &mut Clock) -> Res
 }
 
 async fn explain_partial_load(context: &Context, error: Error) -> Error {
-    let files_are_suspect = matches!(error.reason, Reason::VerificationFailed | Reason::CorruptStaging);
+    // Bad input, this late, is cells whose TTL ran out while the files waited.
+    let files_are_suspect =
+        matches!(error.reason, Reason::VerificationFailed | Reason::CorruptStaging | Reason::BadInput);
     let abandoned = files_are_suspect && context.root.child(ABANDONED_PATH).create(Bytes::new()).await.is_ok();
     let next = if abandoned { "loads everything anew" } else { "resumes with the same files" };
     Error { message: format!("{error}\nthe tables may be partly loaded; the same command {next}"), ..error }

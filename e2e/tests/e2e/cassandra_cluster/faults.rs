@@ -59,7 +59,9 @@ fn new_owners_get_the_files_that_still_fit_the_ring_and_other_files_fail_the_run
     };
     with_factor(3).run();
     assert_eq!(keyspace.holders("t", &keys(60)), vec![keyspace.cluster.hosts(); 60]);
-    assert_says(&with_factor(1).fail(), &["the ring has changed"]);
+    let outdated = with_factor(1);
+    assert_says(&outdated.fail(), &["the ring has changed", "rerunToken"]);
+    outdated.with("/rerunToken", json!("again")).run();
 }
 
 #[test]

@@ -162,7 +162,7 @@ impl CassandraStore {
     fn replicas<'ring>(&self, ring: &'ring Ring, file: &StagedFile) -> Result<Replicas<'ring>> {
         let sstable = &file.details.sstable;
         let owners = ring.replicas_of(sstable.first_token()..=sstable.last_token()).ok_or_else(|| {
-            let cause = "the ring has changed since the files were cut, and they no longer fit it; start a new run";
+            let cause = "the ring has changed and the files no longer fit it; change `rerunToken` to cut them anew";
             Error::new(Reason::LoadFailed, cause)
         })?;
         self.split_owners(owners)
