@@ -80,6 +80,7 @@ SETTINGS
     <target>System.err</target>
     <encoder><pattern>%date{ISO8601} %level %logger{0}: %msg%n</pattern></encoder>
   </appender>
+  <logger name="com.datastax.driver.core.ControlConnection" level="OFF"/>
   <root level="${level:-ERROR}"><appender-ref ref="stderr"/></root>
 </configuration>
 SETTINGS

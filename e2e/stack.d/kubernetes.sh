@@ -90,7 +90,7 @@ kubernetes_await() {
 }
 
 kubernetes_stop() {
-    is_running kubernetes || return 0
+    [[ -d $NODE ]] || return 0
     end kubernetes KILL
     # The containers' cgroups outlive them. One that still holds another cluster's process cannot be removed.
     find /sys/fs/cgroup/{,*/}k8s.io -depth -type d -delete 2>/dev/null || true
