@@ -35,6 +35,7 @@ impl<'a> Prometheus<'a> {
         fs::write(folder.path().join("prometheus.yml"), settings.to_string()).unwrap();
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let mut server = Command::new("prometheus");
+        server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
         server.current_dir(&folder).arg(format!("--web.listen-address={address}")).stderr(Stdio::null());
         Self { namespace, server: server.spawn().unwrap(), url: format!("http://{address}"), _folder: folder }
     }
