@@ -16,7 +16,7 @@ use super::*;
 
 const OBJECTS: usize = 40;
 /// Plan reads the start of this many objects for their headers.
-const SAMPLED_OBJECTS: usize = 8;
+const SAMPLED_OBJECTS: usize = 9;
 
 /// Removes the release's cluster-wide objects, even if the test fails.
 struct Release<'a>(&'a Namespace);
