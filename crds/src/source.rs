@@ -44,6 +44,9 @@ pub struct Source {
     /// How many lines to skip at the top of each object, before the header.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skip_rows: u32,
+    /// Whether a last record such as `Total,,12` is a totals row to skip. Default: it is a bad record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub totals_row: Option<bool>,
     /// Words that mean NULL, besides an empty field without quotes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub null_values: Vec<String>,

@@ -63,7 +63,13 @@ fn parse(text: &str) -> Result<Resource> {
     check_fields(&mut resource, schema.as_value(), "").map_err(|error| with_advice(error, text))?;
     serde_path_to_error::deserialize(resource).map_err(|error| {
         let cause = error.inner().to_string();
-        let advice = if cause.ends_with("expected a string") { "; put it in quotes" } else { "" };
+        let advice = match &cause {
+            cause if cause.ends_with("expected a string") => "; put it in quotes",
+            cause if cause.starts_with("invalid type: string") => {
+                "; a number, true or false takes no quotes, and a list needs [ ]"
+            }
+            _ => "",
+        };
         let error = match error.path().iter().next() {
             Some(_) => Error::spec(format!("{}: {cause}{advice}", error.path())),
             None => Error::spec(cause),

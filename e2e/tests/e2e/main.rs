@@ -5,3 +5,4 @@ mod cassandra_data;
 mod harness;
 mod hbase;
 mod kubernetes;
+mod input;

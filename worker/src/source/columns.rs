@@ -153,6 +153,14 @@ impl Selection {
         Self { schema: pinned.schema.clone(), wanted: wanted.collect(), wildcard: demand.wildcard }
     }
 
+    /// How much text to convert at once. An item of a list takes as little as two bytes, so this much can't reach the
+    /// limit on items, which then binds only a record on its own.
+    pub fn batch_bytes(&self) -> usize {
+        let nested = self.wanted.iter().map(|column| column.field.data_type()).filter(|to| to.is_nested());
+        let width: usize = nested.map(|to| types::width_and_depth(to).0).sum();
+        limits::BATCH_BYTES.min(2 * limits::ITEMS / width.max(1))
+    }
+
     /// The place of each wanted column among an object's columns.
     pub fn places<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Result<Vec<usize>> {
         let mut matcher = Matcher::new(self.schema.fields());

@@ -13,7 +13,7 @@ pub const BLANK_BYTES: usize = 4 * MIB;
 pub const COLUMNS: usize = 10_000;
 /// The deepest nesting of lists, maps and structs.
 pub const NESTING: usize = 32;
-/// The most items of one list or map.
+/// The most values in the JSON arrays and objects of one field. An item counts once for each field of its type.
 pub const ITEMS: usize = 1_000_000;
 /// The largest Parquet footer. It takes several times its size once it is decoded.
 pub const FOOTER_BYTES: usize = 32 * MIB;
@@ -24,7 +24,7 @@ pub const PAGE_BYTES: usize = 128 * MIB;
 /// The most history that a zstd or xz stream may ask its decoder to keep.
 pub const WINDOW_BYTES: usize = 128 * MIB;
 
-/// A batch ends with the record that takes it past this size, so that it stays in the processor's cache.
+/// A batch of about this size stays in the processor's cache.
 pub const BATCH_BYTES: usize = MIB;
 
 /// The most rows in a batch of `columns` columns. Missing values take memory but no input, so bytes alone are no bound.

@@ -112,6 +112,7 @@ impl Settings {
             ("quote", delimited || source.quote.is_none()),
             ("escape", delimited || source.escape.is_none()),
             ("header", delimited || source.header.is_none()),
+            ("totalsRow", delimited || source.totals_row.is_none()),
             ("nullValues", text || source.null_values.is_empty()),
             ("decimalSeparator", delimited || source.decimal_separator.is_none()),
             ("thousandsSeparator", delimited || source.thousands_separator.is_none()),

@@ -251,14 +251,15 @@ impl Text {
 
     /// Finds the piece's next records and leaves them in `rows`. `scan` is given the buffer, a place in it, and
     /// whether the text ends with the buffer. The buffer does not move between the records of one call.
+    /// Only a record on its own may be longer than `most_bytes`, so the last that was scanned may be left for later.
     pub fn gather(
         &mut self,
-        most_rows: usize,
+        (most_rows, most_bytes): (usize, usize),
         mut scan: impl FnMut(&[u8], usize, bool) -> Result<Step, String>,
     ) -> Result<()> {
         self.rows.clear();
         let mut gathered = 0;
-        while self.rows.len() < most_rows && gathered < limits::BATCH_BYTES && self.position() < self.stop {
+        while self.rows.len() < most_rows && self.position() < self.stop {
             let step = match self.at < self.buffer.len() {
                 true => scan(&self.buffer, self.at, self.ended).map_err(|cause| self.fail(cause))?,
                 false => Step::Incomplete,
@@ -270,6 +271,7 @@ impl Text {
                     continue;
                 }
                 Step::Record(span) if span.end - self.at > limits::RECORD_BYTES => return Err(self.too_long()),
+                Step::Record(span) if gathered > 0 && gathered + span.next - self.at > most_bytes => break,
                 Step::Record(span) => {
                     self.rows.push(Row { bytes: self.at..span.end, line: self.line() });
                     gathered += span.next - self.at;

@@ -16,12 +16,13 @@ use serde_json::value::RawValue;
 use super::{Converted, Rules, excerpt, from_text, lift, number::Separators, unseen_field, within};
 use crate::source::{columns::Matcher, limits, types};
 
-/// Calls `each` with the key and the value's JSON of every member of an object, or says why `json` is not one.
-pub fn members<'a>(json: &'a str, each: impl FnMut(Cow<'a, str>, &'a str)) -> serde_json::Result<()> {
+/// Calls `each` with the key and the value's JSON of every member of an object, or says why `json` is not one
+/// of at most `most`.
+pub fn members<'a>(json: &'a str, most: usize, each: impl FnMut(Cow<'a, str>, &'a str)) -> serde_json::Result<()> {
     #[derive(Deserialize)]
     struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-    struct Members<F>(F);
+    struct Members<F>(F, usize);
     impl<'a, F: FnMut(Cow<'a, str>, &'a str)> Visitor<'a> for Members<F> {
         type Value = ();
 
@@ -30,21 +31,21 @@ pub fn members<'a>(json: &'a str, each: impl FnMut(Cow<'a, str>, &'a str)) -> se
         }
 
         fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
-            for _ in 0..=limits::ITEMS {
-                let Some((key, value)) = map.next_entry::<Key, &RawValue>()? else { return Ok(()) };
+            while let Some((key, value)) = map.next_entry::<Key, &RawValue>()? {
+                self.1 = self.1.checked_sub(1).ok_or_else(too_many_items)?;
                 self.0(key.0, value.get());
             }
-            Err(too_many_items())
+            Ok(())
         }
     }
     let mut parser = serde_json::Deserializer::from_str(json);
-    parser.deserialize_map(Members(each))?;
+    parser.deserialize_map(Members(each, most))?;
     parser.end()
 }
 
-/// Calls `each` with the JSON of every item of an array, or says why `json` is not one.
-pub fn items<'a>(json: &'a str, each: impl FnMut(&'a str)) -> serde_json::Result<()> {
-    struct Items<F>(F);
+/// Calls `each` with the JSON of every item of an array, or says why `json` is not one of at most `most`.
+pub fn items<'a>(json: &'a str, most: usize, each: impl FnMut(&'a str)) -> serde_json::Result<()> {
+    struct Items<F>(F, usize);
     impl<'a, F: FnMut(&'a str)> Visitor<'a> for Items<F> {
         type Value = ();
 
@@ -53,20 +54,20 @@ pub fn items<'a>(json: &'a str, each: impl FnMut(&'a str)) -> serde_json::Result
         }
 
         fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
-            for _ in 0..=limits::ITEMS {
-                let Some(item) = items.next_element::<&RawValue>()? else { return Ok(()) };
+            while let Some(item) = items.next_element::<&RawValue>()? {
+                self.1 = self.1.checked_sub(1).ok_or_else(too_many_items)?;
                 self.0(item.get());
             }
-            Err(too_many_items())
+            Ok(())
         }
     }
     let mut parser = serde_json::Deserializer::from_str(json);
-    parser.deserialize_seq(Items(each))?;
+    parser.deserialize_seq(Items(each, most))?;
     parser.end()
 }
 
 fn too_many_items<E: de::Error>() -> E {
-    E::custom(format!("it has more items than the limit of {}", limits::ITEMS))
+    E::custom(format!("it has more nested values than the limit of {}", limits::ITEMS))
 }
 
 /// The parser's message without its position, which counts from the start of one value.
@@ -134,14 +135,10 @@ fn for_each_row<'a>(
 }
 
 fn lists(values: &[Option<&str>], item: &FieldRef, to: &DataType, rules: Rules) -> Converted {
-    let (mut inner, mut lengths) = (Vec::new(), vec![0; values.len()]);
+    let (mut inner, mut lengths, most) = (Vec::new(), vec![0; values.len()], most_items(item));
     let (valid, mut faults) = for_each_row(values, to, |row, json| {
         let before = inner.len();
-        let outcome =
-            items(json, |item| inner.push(Some(item))).and_then(|()| within_limit(inner.len() - before, item));
-        if outcome.is_err() {
-            inner.truncate(before);
-        }
+        let outcome = items(json, most - before, |item| inner.push(Some(item)));
         lengths[row] = inner.len() - before;
         outcome
     });
@@ -151,22 +148,23 @@ fn lists(values: &[Option<&str>], item: &FieldRef, to: &DataType, rules: Rules) 
 }
 
 /// An item takes memory for every field of its type, even those that it leaves out.
-fn within_limit(count: usize, item: &FieldRef) -> serde_json::Result<()> {
-    if count * types::width_and_depth(item.data_type()).0 > limits::ITEMS { Err(too_many_items()) } else { Ok(()) }
+fn most_items(item: &FieldRef) -> usize {
+    limits::ITEMS / types::width_and_depth(item.data_type()).0.max(1)
 }
 
 fn maps(values: &[Option<&str>], entries: &FieldRef, to: &DataType, rules: Rules) -> Converted {
     let (mut keys, mut inner, mut lengths) = (Vec::new(), Vec::new(), vec![0; values.len()]);
+    let fields = types::entry_fields(entries);
+    let most = most_items(&fields[1]);
     let (valid, mut faults) = for_each_row(values, to, |row, json| {
         let before = inner.len();
-        let outcome = members(json, |key, value| {
+        let outcome = members(json, most - before, |key, value| {
             keys.push(key);
             inner.push(Some(value));
         });
         lengths[row] = inner.len() - before;
         outcome
     });
-    let fields = types::entry_fields(entries);
     let keys = from_text(keys.iter().map(|key| Some(key.as_ref())), fields[0].data_type(), rules);
     let inner = from_json(&inner, fields[1].data_type(), rules);
     let mut converted = assemble_map(entries, OffsetBuffer::from_lengths(lengths), keys, inner, valid);
@@ -201,7 +199,7 @@ fn structs(values: &[Option<&str>], fields: &Fields, to: &DataType, rules: Rules
     let mut cells = vec![vec![None; values.len()]; fields.len()];
     let mut misfits = Vec::new();
     let (valid, mut faults) = for_each_row(values, to, |row, json| {
-        members(json, |key, value| match matcher.find(&key) {
+        members(json, limits::ITEMS, |key, value| match matcher.find(&key) {
             Some(field) if cells[field][row].replace(value).is_some() => {
                 misfits.push((row, format!("it has the key {} twice", excerpt(&key))));
             }

@@ -121,7 +121,7 @@ fn split_digits(text: &str) -> (&str, &str) {
 
 fn why_not_a_number(text: &str) -> Flaw {
     let digits_and = |others: &[char]| text.chars().all(|c| c.is_ascii_digit() || others.contains(&c));
-    if !text.chars().any(char::is_numeric) {
+    if !text.chars().any(char::is_numeric) || text.starts_with('#') {
         NOT_A_NUMBER
     } else if text.contains(',') && digits_and(&[',', '.', ' ', '\u{a0}', '\u{202f}']) {
         "it has a comma; set `decimalSeparator: \",\"` or `thousandsSeparator: \",\"` to say what that means"

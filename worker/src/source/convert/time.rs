@@ -19,6 +19,8 @@ const NANOS_PER_SECOND: i128 = 1_000_000_000;
 pub struct Pattern {
     items: Vec<Item<'static>>,
     year_first: bool,
+    /// Whether it ends with a name of UTC, which chrono would take for mere text.
+    in_utc: bool,
 }
 
 impl Pattern {
@@ -26,8 +28,14 @@ impl Pattern {
         if pattern.contains("%Z") {
             return Err("%Z would skip the zone's name without applying it; use %z, or the name as plain text".into());
         }
-        match StrftimeItems::new(pattern).parse_to_owned() {
-            Ok(items) if pattern.contains('%') => Ok(Self { items, year_first: pattern.starts_with("%Y") }),
+        // To Python %f is a fraction. To chrono it is a count of nanoseconds, so that `.5` would be five of them.
+        let items = pattern.replace(".%f", "%.f");
+        if items.contains("%f") {
+            return Err("write a second's fraction as %.f, or as %3f, %6f or %9f if it has that many digits".into());
+        }
+        let in_utc = ["Z", "UTC", "GMT", "+00:00", "+0000"].iter().any(|name| pattern.ends_with(name));
+        match StrftimeItems::new(&items).parse_to_owned() {
+            Ok(items) if pattern.contains('%') => Ok(Self { items, year_first: pattern.starts_with("%Y"), in_utc }),
             _ => Err(format!("`{pattern}` is not a strftime pattern, such as %d/%m/%Y or %Y-%m-%d %H:%M:%S%.f")),
         }
     }
@@ -41,6 +49,9 @@ impl Pattern {
         // chrono takes `26` for %Y as the year 26.
         if parsed.year().is_some_and(|year| year < 100 && !text.contains(&format!("{year:04}"))) {
             return Err("its year has two digits, for which the pattern needs %y");
+        }
+        if self.in_utc && parsed.offset().is_none() {
+            parsed.set_offset(0).map_err(|_| NO_SUCH_TIME)?;
         }
         Ok((parsed, rest))
     }
@@ -140,6 +151,9 @@ impl Calendar {
         let (date, rest) = match &self.date {
             Some(pattern) if !pattern.yields_to_iso(text) => {
                 let (parsed, rest) = pattern.read(text)?;
+                if parsed.hour_mod_12().is_some() || parsed.timestamp().is_some() {
+                    return patterned_timestamp(parsed, rest);
+                }
                 (parsed.to_naive_date().map_err(|_| NO_SUCH_DATE)?, rest)
             }
             _ => plain_date(text)?,
@@ -154,11 +168,11 @@ impl Calendar {
 
     fn time_and_offset(&self, text: &str) -> Result<(NaiveTime, Option<i32>), Flaw> {
         let patterned = self.time.as_ref().and_then(|pattern| pattern.read(text).ok());
-        let (time, rest) = match patterned {
-            Some((parsed, rest)) => (patterned_time(parsed)?, rest),
-            None => plain_time(text)?,
+        let (time, offset, rest) = match patterned {
+            Some((parsed, rest)) => (patterned_time(parsed.clone())?, parsed.offset(), rest),
+            None => plain_time(text).map(|(time, rest)| (time, None, rest))?,
         };
-        Ok((time, plain_offset(rest.trim_ascii_start())?))
+        Ok((time, plain_offset(rest.trim_ascii_start())?.or(offset)))
     }
 }
 
@@ -176,7 +190,7 @@ pub fn in_unit(nanos: i128, unit: TimeUnit) -> Result<i64, Flaw> {
 
 fn patterned_timestamp(parsed: Parsed, rest: &str) -> Result<(NaiveDate, NaiveTime, Option<i32>), Flaw> {
     if !rest.is_empty() {
-        return Err("it is longer than `timestampFormat` says");
+        return Err("it is longer than its format says");
     }
     if parsed.timestamp().is_some() {
         let utc = parsed.to_naive_datetime_with_offset(0).map_err(|_| NO_SUCH_DATE)?;
@@ -413,6 +427,15 @@ mod tests {
         ] {
             let calendar = Calendar { timestamp: TimestampFormat::new(format).ok(), ..Calendar::default() };
             assert_eq!(micros(&calendar, text), Ok(AFTERNOON), "{format}");
+        }
+        // Nothing that a pattern reads is dropped, and %f means what it does in Python.
+        let (zone, pattern) = (chrono_tz::Asia::Tokyo, Pattern::new("%Y-%m-%dT%H:%M:%S.%fZ").ok());
+        for calendar in [
+            Calendar { zone, timestamp: pattern.clone().map(TimestampFormat::Pattern), ..Calendar::default() },
+            Calendar { zone, date: pattern, ..Calendar::default() },
+            Calendar { zone, time: Pattern::new("%H:%M:%S.%f%#z").ok(), ..Calendar::default() },
+        ] {
+            assert_eq!(micros(&calendar, "2026-03-14T15:09:26.500000Z"), Ok(AFTERNOON + 500_000));
         }
         assert!(Pattern::new("dd/MM/yyyy").is_err());
         assert!(Pattern::new("%d/%m/%Y %H:%M %Z").unwrap_err().contains("%Z"));

@@ -27,6 +27,8 @@ pub struct Header {
     pub width: usize,
     /// The header's own text, if there is one.
     pub line: Option<Vec<u8>>,
+    /// The setting `totalsRow`.
+    pub totals_row: Option<bool>,
 }
 
 /// One of an object's first records.
@@ -65,7 +67,7 @@ pub fn read(text: &mut Text, settings: &Settings, format: Format) -> Result<Opti
             true => (0..sample(text, dialect)?.first().map_or(0, |first| first.fields.len())).map(unnamed).collect(),
             false => source.column_names.clone(),
         };
-        return Ok(Some(Header { dialect, width: names.len(), names, line: None }));
+        return Ok(Some(Header { dialect, width: names.len(), names, line: None, totals_row: source.totals_row }));
     }
     if !is_stated {
         dialect.delimiter = delimiter_of(&line, dialect).map_err(|cause| text.fail(cause))?;
@@ -90,7 +92,7 @@ pub fn read(text: &mut Text, settings: &Settings, format: Format) -> Result<Opti
     }
     let names = names(first, settings).map_err(|cause| text.fail(cause))?;
     text.advance(first.span);
-    Ok(Some(Header { dialect, names, width: first.fields.len(), line: Some(line) }))
+    Ok(Some(Header { dialect, names, width: first.fields.len(), line: Some(line), totals_row: source.totals_row }))
 }
 
 fn unnamed(index: usize) -> String {

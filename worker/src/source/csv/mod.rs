@@ -18,7 +18,7 @@ use super::{
     Extent, Piece,
     columns::Wanted,
     convert::{Converted, from_text},
-    limits,
+    fold, limits,
     reader::{Block, Fault, Reading, Records},
     settings::Settings,
     stored::Stored,
@@ -62,9 +62,10 @@ impl Records for Csv {
         let Some(header) = &self.header else { return Ok(None) };
         let (cells, mut faults) = (&mut self.cells, Vec::new());
         cells.clear();
-        self.text.gather(limits::batch_rows(header.names.len()), |bytes, at, ended| {
-            header.scan(bytes, at, ended, cells, &mut faults)
-        })?;
+        let most = (limits::batch_rows(header.names.len()), self.reading.selection.batch_bytes());
+        self.text.gather(most, |bytes, at, ended| header.scan(bytes, at, ended, cells, &mut faults))?;
+        cells.truncate(self.text.rows.len() * header.names.len());
+        faults.retain(|fault| fault.row < self.text.rows.len());
         if self.text.rows.is_empty() {
             return Ok(None);
         }
@@ -109,6 +110,14 @@ impl Header {
                 cells.truncate(before);
                 return Ok(Step::Filler(span));
             }
+            Token::Record(span) if self.may_be_totals(bytes, span, &cells[before..]) => {
+                if !ended || self.totals_row == Some(true) {
+                    cells.truncate(before);
+                    return Ok(if ended { Step::Filler(span) } else { Step::Incomplete });
+                }
+                let cause = "it looks like a totals row; set `totalsRow` to true to skip it, or to false to load it";
+                (span, Some(cause.into()))
+            }
             Token::Record(span) => (span, self.misfit(bytes, at, span, &cells[before..])?),
             // Nobody knows how many records such a field has swallowed, so it can't count as one bad record.
             Token::Unclosed => {
@@ -125,6 +134,22 @@ impl Header {
         }
         cells.resize(before + columns, Cell { start: at as u32, end: at as u32, ..Cell::default() });
         Ok(Step::Record(span))
+    }
+
+    /// Whether a record is a word for a total with numbers, and no other follows it in `bytes`.
+    #[inline]
+    fn may_be_totals(&self, bytes: &[u8], span: Span, cells: &[Cell]) -> bool {
+        const WORDS: [&str; 11] =
+            ["total", "totals", "grand_total", "sum", "summe", "gesamt", "totale", "totaal", "итого", "合計", "合计"];
+        let is_last =
+            bytes[span.next..].iter().all(|&byte| byte.is_ascii_whitespace() || byte == self.dialect.delimiter);
+        if !is_last || self.totals_row == Some(false) {
+            return false;
+        }
+        let mut fields = cells.iter().map(|cell| cell.of(bytes).trim_ascii()).filter(|field| !field.is_empty());
+        let label = fields.next().map(|label| fold(&String::from_utf8_lossy(label))).unwrap_or_default();
+        let is_number = |field: &[u8]| !field.iter().any(u8::is_ascii_alphabetic);
+        WORDS.contains(&label.trim_end_matches(':')) && fields.clone().next().is_some() && fields.all(is_number)
     }
 
     /// Why a well-formed record does not belong under this header, if it doesn't.

@@ -173,3 +173,13 @@ fn a_piece_that_starts_inside_a_quoted_field_usually_finds_its_first_record() {
     assert_eq!(outcome.rows, (0..3000).map(|n| n.to_string()).collect_vec());
     assert_eq!((outcome.lines[2999], outcome.rereads), (2 + 3 * 2999, 0));
 }
+
+#[test]
+fn a_totals_row_is_never_loaded_unasked() {
+    let content = format!("{CLEAN}Total:,,5\n,,\n");
+    csv(&content, "").rejects(4, None, "set `totalsRow`");
+    csv(&content, "").splits_anywhere([1, 9]);
+    assert_eq!(csv(&content, "totalsRow: true").rows(), csv(CLEAN, "totalsRow: true").rows());
+    assert_eq!(csv(&content, "totalsRow: false").rows().len(), 3);
+    assert_eq!(csv("k,v\nTotal,1\nTotal,oil\n", "").rows().len(), 2);
+}

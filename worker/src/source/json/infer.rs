@@ -78,7 +78,7 @@ impl Members {
 
 fn members_of(json: &str) -> serde_json::Result<Vec<(String, &str)>> {
     let mut found = Vec::new();
-    members(json, |key, value| found.push((key.into_owned(), value)))?;
+    members(json, limits::ITEMS, |key, value| found.push((key.into_owned(), value)))?;
     Ok(found)
 }
 
@@ -106,7 +106,7 @@ impl Shape {
         match self {
             List(item) => {
                 let mut found = Vec::new();
-                _ = items(json, |item| found.push(item));
+                _ = items(json, limits::ITEMS, |item| found.push(item));
                 found.into_iter().try_for_each(|json| item.note(json, depth + 1, width))
             }
             Object(fields) => fields.note(&members_of(json).unwrap_or_default(), depth + 1, width),
@@ -141,13 +141,13 @@ impl Inference {
         let mut declared = Matcher::new(&settings.declared);
         let (mut sampled, mut first_failure) = (0, None);
         while sampled < SAMPLE_BYTES {
-            framing.gather(&mut text, 1)?;
+            framing.gather(&mut text, (1, 0))?;
             if text.rows.is_empty() {
                 break;
             }
             let (line, record) = text.locate(0);
             sampled += record.len() + 1;
-            match members_of(&record) {
+            match members_of(record.trim_start_matches('\u{feff}')) {
                 Ok(mut members) => {
                     for (key, value) in &mut members {
                         if declared.find(key).is_some() || settings.is_null_word(value.trim_matches('"')) {
@@ -158,13 +158,14 @@ impl Inference {
                         .note(&members, 0, &mut self.width)
                         .map_err(|error| error.at(format!("line {line}")))?;
                 }
-                Err(error) => _ = first_failure.get_or_insert((line, error)),
+                Err(error) => {
+                    _ = first_failure
+                        .get_or_insert_with(|| format!("line {line}: {}", why_not_a_record(&record, &error)))
+                }
             }
         }
         match first_failure {
-            Some((line, error)) if self.columns.fields.is_empty() => {
-                Err(unreadable(format!("line {line}: {}", why_not_a_record(&error))))
-            }
+            Some(failure) if self.columns.fields.is_empty() => Err(unreadable(failure)),
             _ => Ok(()),
         }
     }

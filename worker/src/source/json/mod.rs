@@ -58,7 +58,7 @@ impl Framing {
                 next if next == Some(&b'{') || count_breaks(&bytes[..length]) > 0 => Some(Self::Top),
                 _ => Some(Self::Lines),
             },
-            Err(error) if !ended && (error.is_eof() || is_at_end(&error, bytes)) => None,
+            Err(error) if !ended && is_cut(&error, bytes) => None,
             Err(_) => {
                 Some(if bytes[..line_at(bytes, 0, ended)?.end].trim_ascii() == b"{" { Self::Top } else { Self::Lines })
             }
@@ -89,18 +89,22 @@ impl Framing {
                 let end = at + length;
                 Ok(Step::Record(Span { end, next: end, breaks: count_breaks(&bytes[at..end]) }))
             }
-            Err(error) if error.is_eof() && ended => Err(TRUNCATED.into()),
-            // An error in the last bytes may be a number that was cut.
-            Err(error) if !error.is_eof() && (ended || !is_at_end(&error, &bytes[at..])) => {
-                Err(format!("the JSON is not valid: {}", cause(&error)))
-            }
+            Err(error) if !is_cut(&error, &bytes[at..]) => Err(format!("the JSON is not valid: {}", cause(&error))),
+            Err(_) if ended => Err(TRUNCATED.into()),
             _ => Ok(Step::Incomplete),
         }
     }
 
     /// Gathers the next records in `text`.
-    fn gather(&mut self, text: &mut Text, most_rows: usize) -> Result<()> {
-        text.gather(most_rows, |bytes, at, ended| self.scan(bytes, at, ended))?;
+    fn gather(&mut self, text: &mut Text, most: (usize, usize)) -> Result<()> {
+        let (mut scanned, mut before_last) = (0, *self);
+        text.gather(most, |bytes, at, ended| {
+            before_last = *self;
+            self.scan(bytes, at, ended).inspect(|step| scanned += usize::from(matches!(step, Step::Record(_))))
+        })?;
+        if scanned > text.rows.len() {
+            *self = before_last;
+        }
         match self {
             Self::Item | Self::Comma if text.rows.is_empty() => {
                 Err(text.fail("the object is truncated: its array has no `]`"))
@@ -127,15 +131,19 @@ fn value_length(bytes: &[u8]) -> serde_json::Result<usize> {
     Ok(values.byte_offset())
 }
 
-fn is_at_end(error: &serde_json::Error, bytes: &[u8]) -> bool {
-    let last_line = bytes.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
-    error.line() > memchr::memchr_iter(b'\n', bytes).count() && error.column() >= last_line.len()
+/// Whether the fault may be only that `bytes` ends. The parser calls a number that is cut after its point invalid.
+fn is_cut(error: &serde_json::Error, bytes: &[u8]) -> bool {
+    let is_at_end = || {
+        let last_line = bytes.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+        error.line() > memchr::memchr_iter(b'\n', bytes).count() && error.column() >= last_line.len()
+    };
+    error.is_eof() || (bytes.last().is_some_and(|last| b"+-.eE".contains(last)) && is_at_end())
 }
 
 fn scan_line(bytes: &[u8], at: usize, ended: bool) -> Result<Step, String> {
     let Some(line) = line_at(bytes, at, ended) else { return Ok(Step::Incomplete) };
     let content = &bytes[at..line.end];
-    if line.next == line.end && value_length(content).is_err_and(|error| error.is_eof() || is_at_end(&error, content)) {
+    if line.next == line.end && value_length(content).is_err_and(|error| is_cut(&error, content)) {
         return Err(TRUNCATED.into());
     }
     Ok(if content.trim_ascii_start().is_empty() { Step::Filler(line) } else { Step::Record(line) })
@@ -167,7 +175,7 @@ impl Json {
 
 impl Records for Json {
     fn next(&mut self) -> Result<Option<Block>> {
-        self.framing.gather(&mut self.text, self.most_rows)?;
+        self.framing.gather(&mut self.text, (self.most_rows, self.reading.selection.batch_bytes()))?;
         let rows = self.text.rows.len();
         if rows == 0 {
             return Ok(None);
@@ -180,16 +188,17 @@ impl Records for Json {
             let mut misfit = None;
             // Files that are joined end to end keep their byte-order marks.
             let record = text[record.bytes.start - start..record.bytes.end - start].trim_start_matches('\u{feff}');
-            let parsed =
-                members(record, |key, value| match self.matcher.find(&key).map(|index| self.positions[index]) {
+            let parsed = members(record, limits::ITEMS, |key, value| {
+                match self.matcher.find(&key).map(|index| self.positions[index]) {
                     Some(Some(position)) if cells[position][row].replace(value).is_some() => {
                         misfit = Some((key, "the record has this key twice"));
                     }
                     None if selection.wildcard && value != "null" => misfit = Some((key, UNSEEN_KEY)),
                     _ => {}
-                });
+                }
+            });
             faults.extend(match parsed {
-                Err(error) => Some(Fault { row, column: None, cause: why_not_a_record(&error) }),
+                Err(error) => Some(Fault { row, column: None, cause: why_not_a_record(record, &error) }),
                 Ok(()) => misfit.map(|(key, cause)| Fault {
                     row,
                     column: Some(excerpt(&key).trim_matches('"').into()),
@@ -220,8 +229,15 @@ impl Records for Json {
 const UNSEEN_KEY: &str = "the source's first records lack this key, and a table takes every column; give its type in \
                           `columns`, or name the columns to load in a `select`";
 
-fn why_not_a_record(error: &serde_json::Error) -> String {
-    let place = if error.line() == 1 { format!(" at byte {}", error.column().max(1)) } else { String::new() };
-    let advice = if error.column() <= 1 { "; `skipRows` passes lines above the first record" } else { "" };
-    format!("it is not a JSON object: {}{place}{advice}", cause(error))
+fn why_not_a_record(record: &str, error: &serde_json::Error) -> String {
+    let line = record.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let rest = &line[line.floor_char_boundary(error.column().saturating_sub(1))..];
+    let advice = if rest.starts_with("NaN") || rest.starts_with("Inf") {
+        "; JSON has no such number, so write null or put it in quotes"
+    } else if rest == record {
+        "; `skipRows` passes lines above the first record"
+    } else {
+        ""
+    };
+    format!("it is not a JSON object: {} at {}{advice}", cause(error), excerpt(rest))
 }

@@ -51,6 +51,8 @@ fn types_come_from_the_values_kinds_or_from_columns() {
 fn a_bad_record_names_its_line_and_column() {
     let around = |bad: &str, settings| json(format!("{{\"n\":1,\"l\":[1]}}\n\n{bad}\n{{\"n\":3}}\n"), settings);
     around(r#"{"n":2,}"#, "").rejects(3, None, "not a JSON object");
+    around(r#"{"n":NaN}"#, "").rejects(3, None, "at \"NaN}\"; JSON has no such number");
+    json("{\"n\":1}\n{\"n\":2,}", "").rejects(2, None, "trailing comma");
     around("[2]", "").rejects(3, None, "expected an object");
     around(r#"{"n":2} x"#, "").rejects(3, None, "trailing characters");
     around(r#"{"n":"007"}"#, "").rejects(3, Some("n"), "is a string");
@@ -91,4 +93,17 @@ fn input_past_a_limit_is_refused() {
     assert_eq!(json(&deep, "columns: {a: text}").rows().len(), 1);
     let keys: Vec<_> = (0..10_001).map(|key| format!("\"k{key}\":1")).collect();
     json(format!("{{\"m\":{{{}}}}}\n", keys.join(",")), "").fails_with("such as a map");
+}
+
+#[test]
+fn lists_of_wide_structs_are_read_a_few_records_at_a_time() {
+    let fields: Vec<_> = (0..2000).map(|field| format!("f{field} int")).collect();
+    let settings = format!("columns: {{l: 'array<struct<{}>>'}}", fields.join(","));
+    let record = |n, items| format!("{{\"n\":{n},\"l\":[{}]}}", vec!["{}"; items].join(","));
+    let records = [record(0, 200), record(1, 200), record(2, 501), record(3, 200)];
+    for content in [records.join("\n"), format!("[{}]", records.join(",\n"))] {
+        let fixture = json(content, &settings).select(&["n"]);
+        assert_eq!(fixture.read().rows, ["0", "1", "3"]);
+        fixture.rejects(3, Some("l"), "limit of 1000000");
+    }
 }
