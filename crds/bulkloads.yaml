@@ -287,6 +287,10 @@ spec:
                         `epochMicros` or `epochNanos`.
                       nullable: true
                       type: string
+                    totalsRow:
+                      description: "Whether a last record such as `Total,,12` is a totals row to skip. Default: it is a bad record."
+                      nullable: true
+                      type: boolean
                     uri:
                       description: >-
                         An object, a prefix or a glob. `{{ slot - 1d | %Y-%m-%d }}` stands for a time

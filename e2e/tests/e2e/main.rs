@@ -4,5 +4,5 @@ mod cassandra_cluster;
 mod cassandra_data;
 mod harness;
 mod hbase;
-mod kubernetes;
 mod input;
+mod kubernetes;
