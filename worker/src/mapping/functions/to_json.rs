@@ -1,4 +1,4 @@
-//! `to_json(value)`: any value as JSON text, in the forms that Cassandra's `fromJson` reads.
+//! `to_json(value)`: any value as JSON text.
 
 use std::{io::Write, sync::Arc};
 
