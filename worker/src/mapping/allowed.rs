@@ -5,20 +5,14 @@ use datafusion::{
         Result, plan_err,
         tree_node::{TreeNode, TreeNodeRecursion::Continue},
     },
-    logical_expr::{Distinct, Expr, JoinType, LogicalPlan, Volatility},
+    logical_expr::{Distinct, Expr, JoinConstraint, JoinType, LogicalPlan, Volatility},
 };
 
-/// A WITH clause counts each time that it is used.
-const MAX_PLAN_NODES: usize = 4096;
+use crate::source::FILE_COLUMN;
 
 /// Takes the plan as the user wrote it: the optimiser may hide a construct or add one.
 pub fn check(plan: &LogicalPlan) -> Result<()> {
-    let mut nodes = 0;
     plan.apply(|node| {
-        nodes += 1;
-        if nodes > MAX_PLAN_NODES {
-            return plan_err!("the query has more than {MAX_PLAN_NODES} steps");
-        }
         check_node(node)?;
         node.apply_expressions(|expr| expr.apply(|expr| check_expression(expr).map(|()| Continue)))
     })?;
@@ -30,6 +24,9 @@ fn check_node(node: &LogicalPlan) -> Result<()> {
     match node {
         TableScan(_) | Filter(_) | Projection(_) | Unnest(_) | Union(_) | Aggregate(_) | SubqueryAlias(_) => Ok(()),
         Values(_) | EmptyRelation(_) | Distinct(self::Distinct::All(_)) => Ok(()),
+        Join(join) if join.join_constraint == JoinConstraint::Using && join.on.iter().any(|on| is_file(&on.0)) => {
+            plan_err!("the join would also match on `{FILE_COLUMN}`; name its columns with USING or ON")
+        }
         Join(join) if matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right) => Ok(()),
         Join(join) if join.join_type == JoinType::Full => {
             per_split("a FULL JOIN", "use a LEFT JOIN to the `lookup` source")
@@ -46,6 +43,10 @@ fn check_node(node: &LogicalPlan) -> Result<()> {
     }
 }
 
+fn is_file(expr: &Expr) -> bool {
+    expr.try_as_col().is_some_and(|column| column.name == FILE_COLUMN)
+}
+
 fn check_expression(expr: &Expr) -> Result<()> {
     match expr {
         Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_) => subquery(),
@@ -58,6 +59,9 @@ fn check_expression(expr: &Expr) -> Result<()> {
         Expr::AggregateFunction(call) => match call.func.name() {
             name @ ("approx_median" | "approx_percentile_cont" | "approx_percentile_cont_with_weight") => {
                 plan_err!("{name}() would depend on how the input is split; use median() or percentile_cont()")
+            }
+            name @ ("var" | "var_pop" | "stddev" | "stddev_pop") if call.params.distinct => {
+                plan_err!("{name}(DISTINCT …) has no fixed order, so its last digits would vary")
             }
             "nth_value" if !call.params.order_by.is_empty() => {
                 plan_err!("write nth_value(x, n ORDER BY y) as array_agg(x ORDER BY y)[n]")

@@ -1,17 +1,20 @@
-//! Rewrites a typed plan so that integers never wrap and aggregates never depend on a hash table's order.
+//! Rewrites a typed plan so that integers never wrap or round, times keep their zone, and aggregates never depend on a hash table's order.
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType::{self, Decimal128, Decimal256, Duration, Float64, Int64, Interval};
+use arrow::datatypes::DataType::{
+    self, Decimal128, Decimal256, Duration, Float32, Float64, Int64, Interval, Timestamp,
+};
 use datafusion::{
     common::{
         Column, DFSchema, Result, plan_err,
         tree_node::{Transformed, TreeNode},
     },
+    functions::datetime::to_local_time,
     functions_aggregate::{count::count_udaf, sum::sum_udaf},
     logical_expr::{
-        Aggregate, AggregateUDF, Expr, ExprSchemable, LogicalPlan, Operator, Projection, cast, expr::AggregateFunction,
-        expr_rewriter::NamePreserver, utils::merge_schema,
+        Aggregate, AggregateUDF, Case, Expr, ExprSchemable, LogicalPlan, Operator, Projection, cast,
+        expr::AggregateFunction, expr_rewriter::NamePreserver, utils::merge_schema,
     },
 };
 
@@ -21,37 +24,71 @@ use super::functions::Checked;
 const WIDE_INTEGER: DataType = Decimal128(38, 0);
 
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let rewritten = plan.transform_up(|node| match check_arithmetic(node)? {
+    let rewritten = plan.transform_up(|node| match check_expressions(node)? {
         LogicalPlan::Aggregate(aggregate) => widen_aggregates(aggregate).map(Transformed::yes),
         other => Ok(Transformed::yes(other)),
     });
     Ok(rewritten?.data)
 }
 
-fn check_arithmetic(node: LogicalPlan) -> Result<LogicalPlan> {
+fn check_expressions(node: LogicalPlan) -> Result<LogicalPlan> {
     let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-    let is_integer = |expr: &Expr| expr.get_type(&schema).is_ok_and(|found| found.is_integer());
-    let checked = |expr: Expr| {
-        let (function, arguments) = match &expr {
-            Expr::Negative(value) if is_integer(value) => (Checked::Negate, vec![(**value).clone()]),
-            Expr::BinaryExpr(binary) if is_integer(&binary.left) && is_integer(&binary.right) => {
-                let function = match binary.op {
-                    Operator::Plus => Checked::Add,
-                    Operator::Minus => Checked::Subtract,
-                    Operator::Multiply => Checked::Multiply,
-                    _ => return Ok(Transformed::no(expr)),
-                };
-                (function, vec![(*binary.left).clone(), (*binary.right).clone()])
-            }
-            _ => return Ok(Transformed::no(expr)),
-        };
-        Ok(Transformed::yes(function.call(arguments)))
-    };
     let rewritten = node.map_expressions(|expr| {
         let name = names.save(&expr);
-        Ok(expr.transform_up(checked)?.update_data(|expr| name.restore(expr)))
+        let expr = expr.transform_up(|expr| check_expression(expr, &schema).map(Transformed::yes))?.data;
+        Ok(Transformed::yes(name.restore(forbid_rounding(expr, &schema))))
     });
     Ok(rewritten?.data)
+}
+
+fn check_expression(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
+    let keeps_values = match &expr {
+        Expr::Alias(_) | Expr::Case(_) | Expr::InList(_) | Expr::Between(_) => true,
+        Expr::BinaryExpr(binary) => !binary.op.is_numerical_operators(),
+        Expr::ScalarFunction(call) => {
+            matches!(call.name(), "coalesce" | "nvl" | "nvl2" | "nullif" | "greatest" | "least" | "make_array")
+        }
+        _ => false,
+    };
+    Ok(match expr {
+        _ if keeps_values => expr.map_children(|child| Ok(Transformed::yes(forbid_rounding(child, schema))))?.data,
+        Expr::Negative(value) if type_of(&value).is_integer() => Checked::Negate.call(vec![*value]),
+        Expr::BinaryExpr(binary) if type_of(&binary.left).is_integer() && type_of(&binary.right).is_integer() => {
+            let function = match binary.op {
+                Operator::Plus => Checked::Add,
+                Operator::Minus => Checked::Subtract,
+                Operator::Multiply => Checked::Multiply,
+                _ => return Ok(Expr::BinaryExpr(binary)),
+            };
+            function.call(vec![*binary.left, *binary.right])
+        }
+        // Arrow would give the time in UTC, so a comparison with a date would use the wrong midnight.
+        Expr::Cast(mut to_wall_clock)
+            if matches!(
+                (type_of(&to_wall_clock.expr), to_wall_clock.field.data_type()),
+                (Timestamp(_, Some(_)), Timestamp(_, None))
+            ) =>
+        {
+            *to_wall_clock.expr = to_local_time().call(vec![*to_wall_clock.expr]);
+            Expr::Cast(to_wall_clock)
+        }
+        other => other,
+    })
+}
+
+/// For a value that is kept or compared. Arithmetic on floats rounds by its nature, so its operands may too.
+fn forbid_rounding(expr: Expr, schema: &DFSchema) -> Expr {
+    match expr {
+        Expr::Cast(to) if to.expr.get_type(schema).is_ok_and(|found| found.is_integer()) => {
+            match to.field.data_type() {
+                Float64 => Checked::ToDouble.call(vec![*to.expr]),
+                Float32 => Checked::ToReal.call(vec![*to.expr]),
+                _ => Expr::Cast(to),
+            }
+        }
+        other => other,
+    }
 }
 
 /// Sums in a type that can't overflow, with a projection above that narrows each total or fails.
@@ -92,7 +129,8 @@ fn exact_total(
     }
     let mut part = |function: Arc<AggregateUDF>, arguments: Vec<Expr>| {
         let mut part = AggregateFunction { func: function, params: call.params.clone() };
-        part.params.args = arguments;
+        part.params.args = arguments.into_iter().map(|argument| guard(argument, &call)).collect();
+        part.params.order_by.iter_mut().for_each(|order| order.expr = guard(order.expr.clone(), &call));
         let alias = format!("__total_{}", parts.len());
         parts.push(Expr::AggregateFunction(part).alias(&alias));
         Expr::Column(Column::new_unqualified(alias))
@@ -116,4 +154,13 @@ fn exact_total(
         _ => return Ok(part(call.func.clone(), call.params.args.clone())),
     };
     Ok(cast(total, result.clone()))
+}
+
+/// Keeps an argument that could fail from the rows that the aggregate's FILTER leaves out.
+fn guard(argument: Expr, call: &AggregateFunction) -> Expr {
+    let is_plain = matches!(argument, Expr::Column(_)) || !argument.any_column_refs();
+    match &call.params.filter {
+        Some(filter) if !is_plain => Expr::Case(Case::new(None, vec![(filter.clone(), Box::new(argument))], None)),
+        _ => argument,
+    }
 }

@@ -32,14 +32,15 @@ use itertools::Itertools;
 
 use super::{
     Encoder,
-    step::{Fault, Formula, Rows, Step, conform, evaluate_all},
+    step::{Fault, Formula, Rows, Step, conform, evaluate_all, evaluate_keys},
 };
 use crate::{
     error::{Error, Reason, Result},
     shuffle::{RecordBuffer, Records},
 };
 
-const ORDINAL: &str = "__ordinal";
+/// Hidden columns that give source order: the record's ordinal, then the place among the rows that it was made into.
+const ORDER: [&str; 2] = ["__ordinal", "__position"];
 /// Write decodes this many records, or bytes, at a time.
 const BATCH_RECORDS: usize = 4096;
 const BATCH_BYTES: usize = 2 << 20;
@@ -80,8 +81,8 @@ pub struct Router {
 
 impl Grouping {
     pub fn new(plan: &Aggregate, state: &SessionState) -> common::Result<Self> {
-        let ordinal = DFSchema::try_from(Schema::new(vec![Field::new(ORDINAL, DataType::UInt64, true)]))?;
-        let input = plan.input.schema().join(&ordinal)?;
+        let order = Schema::new(ORDER.map(|name| Field::new(name, DataType::UInt64, true)).to_vec());
+        let input = plan.input.schema().join(&DFSchema::try_from(order)?)?;
         let is_global = plan.group_expr.is_empty();
         let keys = if is_global { &vec![lit(0_i32)] } else { &plan.group_expr };
         let keys: Vec<_> = keys.iter().map(|key| Formula::new(key, &input, state)).try_collect()?;
@@ -125,8 +126,24 @@ impl Grouping {
         Ok(Router { columns: route_columns.iter().map(column).collect::<Result<_, usize>>()? })
     }
 
+    /// The conditions of `after` that the group columns decide, over the input's rows. Applied in scan, they keep a
+    /// group that HAVING discards from needing a key that can be stored.
+    pub fn early_filters(&self) -> Vec<Step> {
+        let keys = self.keys.iter().filter(|_| !self.is_global).cloned().map(Some);
+        let (mut columns, mut filters) = (keys.chain(self.totals.iter().map(|_| None)).collect_vec(), Vec::new());
+        for step in &self.after {
+            if let Step::Filter(condition) = step {
+                filters.extend(condition.substitute(&columns).map(Step::Filter));
+            }
+            columns = step.trace(columns);
+        }
+        filters
+    }
+
     pub fn prepare(&self, rows: &Rows, router: &Router, encoder: &dyn Encoder) -> Result<Prepared, Fault> {
-        let batch = rows.with_ordinals()?;
+        let order = [rows.ordinals.clone(), UInt64Array::from_iter_values(0..rows.len() as u64)];
+        let columns = rows.batch.columns().iter().cloned().chain(order.map(|column| Arc::new(column) as ArrayRef));
+        let batch = Rows::new(columns.collect(), rows.ordinals.clone())?.batch;
         let keys = self.key_columns(&batch)?;
         let inputs: Vec<_> = self.totals.iter().map(|total| evaluate_all(&total.inputs, &batch)).try_collect()?;
         if !self.combines {
@@ -147,8 +164,8 @@ impl Grouping {
     }
 
     fn key_columns(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>, Fault> {
-        let keys = self.keys.iter().zip(self.key_schema.fields());
-        keys.map(|(key, field)| Ok(conform(&key.evaluate(batch)?, field.data_type())?)).collect()
+        let keys = evaluate_keys(&self.keys, batch)?.into_iter().zip(self.key_schema.fields());
+        keys.map(|(key, field)| Ok(conform(&key, field.data_type())?)).collect()
     }
 
     fn encode(
@@ -260,7 +277,9 @@ impl Total {
         if let Expr::AggregateFunction(call) = &mut expr
             && !(call.params.order_by.is_empty() || call.params.distinct || call.func.supports_within_group_clause())
         {
-            call.params.order_by.push(Expr::Column(Column::new_unqualified(ORDINAL)).sort(true, false));
+            call.params
+                .order_by
+                .extend(ORDER.map(|name| Expr::Column(Column::new_unqualified(name)).sort(true, false)));
         }
         let context = PhysicalPlanningContext::default();
         let lowered = LoweredAggregateBuilder::new(&expr, input, input.as_arrow(), state.execution_props(), &context);

@@ -16,7 +16,7 @@ use datafusion::{
 };
 use itertools::Itertools;
 
-use super::step::{Fault, Formula, MAX_EXPANSION_BYTES, Rows, evaluate_all};
+use super::step::{Fault, Formula, Rows, evaluate_keys};
 
 pub struct Join {
     lookup: RecordBatch,
@@ -43,7 +43,7 @@ impl Join {
         if lookup_is_left {
             std::mem::swap(&mut keys, &mut lookup_keys);
         }
-        let columns = evaluate_all(&lookup_keys, &lookup).map_err(|fault| plan_datafusion_err!("{}", fault.cause))?;
+        let columns = evaluate_keys(&lookup_keys, &lookup).map_err(|fault| plan_datafusion_err!("{}", fault.cause))?;
         let converter = RowConverter::new(columns.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
         let encoded = converter.convert_columns(&columns)?;
         let nulls = columns.iter().filter_map(Array::logical_nulls).collect_vec();
@@ -84,15 +84,13 @@ impl Join {
 
     /// Pairs of an input row and a lookup row with equal keys.
     fn candidates(&self, rows: &Rows) -> Result<Vec<(u32, u32)>, Fault> {
-        let encoded = self.converter.convert_columns(&evaluate_all(&self.keys, &rows.batch)?)?;
+        let encoded = self.converter.convert_columns(&evaluate_keys(&self.keys, &rows.batch)?)?;
         let pair_bytes = row_bytes(&rows.batch)? + row_bytes(&self.lookup)? + size_of::<(u64, u32, u32)>();
         let mut pairs = Vec::with_capacity(rows.len());
         for row in 0..rows.len() {
             let key = if self.keys.is_empty() { &[] } else { encoded.row(row).data() };
             pairs.extend(self.matches.get(key).into_iter().flatten().map(|&found| (row as u32, found)));
-            if pairs.len() * pair_bytes > MAX_EXPANSION_BYTES && rows.has_several_records() {
-                return Err(Fault::too_large());
-            }
+            rows.check_expansion(pairs.len() * pair_bytes)?;
         }
         Ok(pairs)
     }

@@ -12,6 +12,7 @@ mod join;
 mod mapper;
 mod query;
 mod session;
+mod size;
 mod step;
 mod syntax;
 

@@ -58,10 +58,18 @@ impl Query {
         if let Some(name) = fields.iter().map(Field::name).duplicates().next() {
             return plan_err!("two columns are named `{name}`");
         }
+        let has_no_zone = |field: &&Field| matches!(field.data_type(), DataType::Timestamp(_, None));
+        if let Some(field) = fields.iter().find(has_no_zone).filter(|_| catalog.time_zone != chrono_tz::UTC) {
+            let (name, zone) = (field.name(), catalog.time_zone);
+            return plan_err!("`{name}` is a time with no zone; add AT TIME ZONE '{zone}' or AT TIME ZONE 'UTC'");
+        }
         let schema = Arc::new(Schema::new(fields));
         let mut branches = Compiler { catalog, state }.compile(plan).await?;
         branches.append(Step::Conform(schema.clone()));
-        let Branches { feeds, groupings } = branches;
+        let Branches { mut feeds, groupings } = branches;
+        for feed in &mut feeds {
+            feed.steps.extend(feed.grouping.into_iter().flat_map(|index| groupings[index].early_filters()));
+        }
         if feeds.len() > 1 << FEED_BITS {
             return plan_err!("the query has {} branches, and the limit is {}", feeds.len(), 1 << FEED_BITS);
         }
@@ -90,15 +98,18 @@ pub fn demand<'a>(queries: impl Iterator<Item = &'a Query>, source: usize, schem
 }
 
 impl Feed {
-    /// The conditions that come before any other step, over the source's whole schema.
+    /// The conditions that come before any join or `unnest`, over the source's whole schema.
     fn leading_filter(&self, schema: &Schema) -> Option<Arc<dyn PhysicalExpr>> {
         let column = |&index: &usize| Some(Formula::physical(Arc::new(Column::new(schema.field(index).name(), index))));
-        let columns = self.columns.iter().map(column).collect_vec();
-        let conditions = self.steps.iter().map_while(|step| match step {
-            Step::Filter(condition) => Some(condition.substitute(&columns)?.expr),
-            _ => None,
-        });
-        combine(conditions.collect(), Operator::And)
+        let (mut columns, mut conditions) = (self.columns.iter().map(column).collect_vec(), Vec::new());
+        for step in &self.steps {
+            match step {
+                Step::Filter(condition) => conditions.push(condition.substitute(&columns)?.expr),
+                Step::Project(_) => columns = step.trace(columns),
+                _ => break,
+            }
+        }
+        combine(conditions, Operator::And)
     }
 }
 

@@ -12,9 +12,9 @@ use datafusion::{
     logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder},
     optimizer::{
         Optimizer, OptimizerContext, common_subexpr_eliminate::CommonSubexprEliminate,
-        extract_equijoin_predicate::ExtractEquijoinPredicate, optimize_projections::OptimizeProjections,
-        push_down_filter::PushDownFilter, replace_distinct_aggregate::ReplaceDistinctWithAggregate,
-        simplify_expressions::SimplifyExpressions,
+        eliminate_cross_join::EliminateCrossJoin, extract_equijoin_predicate::ExtractEquijoinPredicate,
+        optimize_projections::OptimizeProjections, optimize_unions::OptimizeUnions,
+        replace_distinct_aggregate::ReplaceDistinctWithAggregate, simplify_expressions::SimplifyExpressions,
     },
     prelude::{SessionConfig, SessionContext},
 };
@@ -45,7 +45,7 @@ impl Catalog {
         let compile = async {
             let parsed = syntax::parse(sql, &self.relations)?;
             // `_file` is the last column, so leaving it out moves no other.
-            let state = self.session(parsed.wildcard && !parsed.names_file_column)?;
+            let state = self.session(!parsed.names_file_column)?;
             for table in state.resolve_table_references(&parsed.statement)? {
                 if self.position(&table).is_none() {
                     let sources = self.relations.iter().map(|relation| &relation.name).join(", ");
@@ -96,14 +96,15 @@ impl Catalog {
         Ok(context.state())
     }
 
-    /// Uses only the rules whose output the steps can run.
+    /// Uses only the rules whose output the steps can run. None may move a condition, which guards what follows it.
     fn optimize(&self, plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
         let typed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
         let optimizer = Optimizer::with_rules(vec![
+            Arc::new(OptimizeUnions::new()),
             Arc::new(SimplifyExpressions::new()),
             Arc::new(ReplaceDistinctWithAggregate::new()),
             Arc::new(ExtractEquijoinPredicate::new()),
-            Arc::new(PushDownFilter::new()),
+            Arc::new(EliminateCrossJoin::new()),
             Arc::new(CommonSubexprEliminate::new()),
             Arc::new(OptimizeProjections::new()),
         ]);

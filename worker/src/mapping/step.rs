@@ -12,6 +12,7 @@ use arrow::{
 use datafusion::{
     common::{
         self, DFSchema,
+        float_semantics::normalize_floats,
         tree_node::{Transformed, TreeNode},
     },
     datasource::memory::MemorySourceConfig,
@@ -30,7 +31,8 @@ use super::{describe, join::Join};
 use crate::target::BadValue;
 
 /// A step that multiplies the rows of several records stops at this size, and is given fewer of them.
-pub const MAX_EXPANSION_BYTES: usize = 16 << 20;
+const MAX_BATCH_EXPANSION: usize = 16 << 20;
+const MAX_RECORD_EXPANSION: usize = 64 << 20;
 
 #[derive(Clone)]
 pub struct Rows {
@@ -54,13 +56,19 @@ impl Rows {
     }
 
     /// The batch with the ordinals as one more column.
-    pub fn with_ordinals(&self) -> Result<RecordBatch, ArrowError> {
+    fn with_ordinals(&self) -> Result<RecordBatch, ArrowError> {
         let columns = self.batch.columns().iter().cloned().chain([Arc::new(self.ordinals.clone()) as ArrayRef]);
         Ok(Self::new(columns.collect(), self.ordinals.clone())?.batch)
     }
 
-    pub fn has_several_records(&self) -> bool {
-        self.ordinals.values().first() != self.ordinals.values().last()
+    /// Fails once `unnest` or a join has made too many bytes of these rows.
+    pub fn check_expansion(&self, bytes: usize) -> Result<(), Fault> {
+        let has_several_records = self.ordinals.values().first() != self.ordinals.values().last();
+        if bytes <= if has_several_records { MAX_BATCH_EXPANSION } else { MAX_RECORD_EXPANSION } {
+            return Ok(());
+        }
+        let cause = format!("`unnest` or a join makes more than the limit of {} MiB of it", MAX_RECORD_EXPANSION >> 20);
+        Err(Fault { column: None, cause })
     }
 }
 
@@ -69,12 +77,6 @@ impl Rows {
 pub struct Fault {
     pub column: Option<String>,
     pub cause: String,
-}
-
-impl Fault {
-    pub fn too_large() -> Self {
-        Self { column: None, cause: "the rows expand past the memory for one batch".into() }
-    }
 }
 
 impl From<BadValue> for Fault {
@@ -209,6 +211,11 @@ impl Step {
     }
 }
 
+/// Values whose bytes are equal where SQL says that they are: -0.0 becomes 0.0.
+pub fn evaluate_keys(formulas: &[Formula], batch: &RecordBatch) -> Result<Vec<ArrayRef>, Fault> {
+    Ok(evaluate_all(formulas, batch)?.iter().map(normalize_floats).collect())
+}
+
 /// A change of representation, which fails rather than make a NULL.
 pub fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     if column.data_type() == to {
@@ -233,9 +240,7 @@ fn unnest(plan: &logical_expr::Unnest, context: &Arc<TaskContext>, rows: &Rows) 
         let output = output?;
         bytes +=
             output.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum::<Result<usize, _>>()?;
-        if bytes > MAX_EXPANSION_BYTES && rows.has_several_records() {
-            return Err(Fault::too_large());
-        }
+        rows.check_expansion(bytes)?;
         outputs.push(output);
     }
     let mut columns = arrow::compute::concat_batches(&schema, &outputs)?.columns().to_vec();

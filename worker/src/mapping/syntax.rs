@@ -1,4 +1,4 @@
-//! Checks and adjusts a SELECT before it is planned: its size, `$slot`, and the spelling of names.
+//! Checks and adjusts a SELECT before it is planned: its size, `$slot`, time zones, and the spelling of names.
 
 use std::{collections::HashSet, ops::ControlFlow};
 
@@ -7,7 +7,9 @@ use datafusion::{
     sql::{
         parser::{DFParser, Statement},
         sqlparser::{
-            ast::{self, Expr, Ident, ObjectName, ObjectNamePart, Select, SelectItem, Value, Visit, VisitMut},
+            ast::{
+                self, Expr, Ident, ObjectName, ObjectNamePart, Select, SelectItem, TimezoneInfo, Value, Visit, VisitMut,
+            },
             dialect::GenericDialect,
             parser::Parser,
         },
@@ -15,12 +17,10 @@ use datafusion::{
 };
 use itertools::Itertools;
 
-use super::{Relation, functions::SLOT};
+use super::{Relation, functions::SLOT, size};
 use crate::source::{FILE_COLUMN, fold};
 
 const MAX_SQL_BYTES: usize = 64 << 10;
-/// A chain such as `a || b || c` is one level for each operator.
-const MAX_EXPRESSION_DEPTH: usize = 256;
 
 pub struct Parsed {
     pub statement: Statement,
@@ -37,10 +37,9 @@ pub fn parse(sql: &str, relations: &[Relation]) -> Result<Parsed> {
         Ok(Statement::Statement(statement)) if matches!(*statement, ast::Statement::Query(_)) => statement,
         _ => return plan_err!("write exactly one SELECT"),
     };
+    size::check(&statement)?;
     let mut survey = Survey::default();
-    if Visit::visit(&statement, &mut survey).is_break() {
-        return plan_err!("an expression is more than {MAX_EXPRESSION_DEPTH} levels deep");
-    }
+    _ = Visit::visit(&statement, &mut survey);
     let slot = Parser::new(&GenericDialect).try_with_sql(&format!("{SLOT}()"))?.parse_expr()?;
     let columns = relations.iter().flat_map(|relation| relation.schema.fields()).map(|field| field.name().as_str());
     let mut adjust = Adjust {
@@ -62,7 +61,6 @@ pub fn quote(name: &str) -> String {
 
 #[derive(Default)]
 struct Survey {
-    depth: usize,
     wildcard: bool,
     aliases: HashSet<String>,
 }
@@ -78,16 +76,6 @@ impl ast::Visitor for Survey {
                 _ => {}
             }
         }
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.depth += 1;
-        if self.depth > MAX_EXPRESSION_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.depth -= 1;
         ControlFlow::Continue(())
     }
 }
@@ -110,6 +98,7 @@ impl ast::VisitorMut for Adjust<'_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<String> {
+        settle_time_zone(expr);
         let column = match expr {
             Expr::Identifier(column) => column,
             Expr::CompoundIdentifier(parts) => match parts.as_mut_slice() {
@@ -134,6 +123,30 @@ impl ast::VisitorMut for Adjust<'_> {
         self.names_file_column |= meaning(column) == FILE_COLUMN;
         ControlFlow::Continue(())
     }
+}
+
+/// Makes TIMESTAMP an instant in the run's zone, as it is in a source's `columns`. Beside AT TIME ZONE it keeps the
+/// standard's meaning, a wall-clock time.
+fn settle_time_zone(expr: &mut Expr) {
+    fn bare(mut expr: &mut Expr) -> &mut Expr {
+        while let Expr::Nested(inner) = expr {
+            expr = inner;
+        }
+        expr
+    }
+    fn settle(expr: &mut Expr, zone: TimezoneInfo) {
+        if let Expr::Cast { data_type, .. } | Expr::TypedString(ast::TypedString { data_type, .. }) = expr
+            && let ast::DataType::Timestamp(_, unsaid @ TimezoneInfo::None) = data_type
+        {
+            *unsaid = zone;
+        }
+    }
+    let is_wall_clock = match expr {
+        Expr::AtTimeZone { timestamp, .. } => return settle(bare(timestamp), TimezoneInfo::WithoutTimeZone),
+        Expr::Cast { expr, .. } => matches!(bare(expr), Expr::AtTimeZone { .. }),
+        _ => false,
+    };
+    settle(expr, if is_wall_clock { TimezoneInfo::WithoutTimeZone } else { TimezoneInfo::WithTimeZone });
 }
 
 fn meaning(identifier: &Ident) -> String {

@@ -55,8 +55,7 @@ impl Project {
         });
         let mut spec = self.spec.clone();
         spec["targets"][0]["tables"] = tables.collect();
-        let resource =
-            json!({"apiVersion": "bulkload.dev/v1alpha1", "kind": "BulkLoad", "metadata": {"name": "test"}, "spec": spec});
+        let resource = json!({"apiVersion": "bulkload.dev/v1alpha1", "kind": "BulkLoad", "metadata": {"name": "test"}, "spec": spec});
         let path = self.folder.path().join("spec.json");
         fs::write(&path, resource.to_string()).unwrap();
         SpecArguments { spec: path, slot: self.slot.clone() }.read().unwrap()
@@ -65,7 +64,8 @@ impl Project {
     /// Each row's values.
     async fn preview(&self, select: &str) -> Result<Value> {
         let text = preview::preview(self.request(&[select]), 1000, true).await?;
-        let row = |line| serde_json::from_str::<Value>(line).unwrap()["row"].as_object().unwrap().values().cloned().collect();
+        let row =
+            |line| serde_json::from_str::<Value>(line).unwrap()["row"].as_object().unwrap().values().cloned().collect();
         Ok(text.lines().map(row).collect::<Vec<Value>>().into())
     }
 

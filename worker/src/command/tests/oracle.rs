@@ -22,7 +22,8 @@ use super::{Cells, Project, write};
 
 const SEEDS: u64 = 24;
 
-const VALUES: &[&str] = &["n", "n * 3 - id", "d", "d + 1", "x", "upper(s)", "coalesce(s, g)", "CASE WHEN n > 0 THEN s END"];
+const VALUES: &[&str] =
+    &["n", "n * 3 - id", "d", "d + 1", "x", "upper(s)", "coalesce(s, g)", "CASE WHEN n > 0 THEN s END"];
 const FILTERS: &[&str] = &["true", "n > 0", "g <> 'g1' AND d < 200", "s IS NULL OR n % 2 = 0", "id < 0"];
 const COMBINED: &[&str] = &[
     "count(*)",
@@ -45,12 +46,15 @@ const SHIPPED: &[&str] = &[
     "avg(x)",
     "max(x)",
     "median(n)",
+    "count(DISTINCT g) FILTER (WHERE n > 0)",
+];
+/// A plain query may have only one of these.
+const ORDERED: &[&str] = &[
     "string_agg(g, '' ORDER BY n, id)",
     "string_agg(DISTINCT g, ',' ORDER BY g)",
     "array_to_string(array_agg(id ORDER BY id DESC), ' ')",
     "first_value(s ORDER BY d DESC, id)",
     "last_value(n ORDER BY id)",
-    "count(DISTINCT g) FILTER (WHERE n > 0)",
 ];
 
 fn columns(random: &mut StdRng, choices: &[&str]) -> String {
@@ -62,7 +66,9 @@ fn columns(random: &mut StdRng, choices: &[&str]) -> String {
 fn select(random: &mut StdRng, shape: usize) -> String {
     let filter = FILTERS.choose(random).unwrap();
     let (values, combined) = (columns(random, VALUES), columns(random, COMBINED));
-    let mixed = columns(random, &[SHIPPED, &COMBINED[..4]].concat());
+    let mut mixed: Vec<_> = [SHIPPED, &COMBINED[..4]].concat().sample(random, 3).copied().collect();
+    mixed.extend(ORDERED.choose(random));
+    let mixed = columns(random, &mixed);
     let totals = if random.random() { &combined } else { &mixed };
     match shape {
         0 => format!("SELECT k AS rowkey, {values} FROM t WHERE {filter}"),
@@ -88,13 +94,16 @@ fn select(random: &mut StdRng, shape: usize) -> String {
 fn table(random: &mut StdRng) -> RecordBatch {
     let (rows, keys) = (random.random_range(200..1500), [3, 40, 900][random.random_range(0..3)]);
     let mut numbers = |most: i64, nullable: bool| -> Vec<Option<i64>> {
-        (0..rows).map(|_| Some(random.random_range(0..most)).filter(|_| !nullable || random.random_ratio(5, 6))).collect()
+        (0..rows)
+            .map(|_| Some(random.random_range(0..most)).filter(|_| !nullable || random.random_ratio(5, 6)))
+            .collect()
     };
     let text = |numbers: Vec<Option<i64>>, spell: fn(i64) -> String| {
         Arc::new(numbers.into_iter().map(|number| number.map(spell)).collect::<StringArray>()) as ArrayRef
     };
     // Line breaks that look like the start of a record make a split's guess go wrong.
-    let words = |number| ["a", "b c", "c c a", "d,\"e\"", "x\n1,k1,g1,1,1,1,y\n2,k2,g2,2,2,2,z\n"][number as usize].into();
+    let words =
+        |number| ["a", "b c", "c c a", "d,\"e\"", "x\n1,k1,g1,1,1,1,y\n2,k2,g2,2,2,2,z\n"][number as usize].into();
     let cents: Decimal128Array = numbers(99_999, true).into_iter().map(|cents| cents.map(i128::from)).collect();
     RecordBatch::try_from_iter([
         ("id", Arc::new(Int64Array::from_iter_values(0..rows)) as ArrayRef),
@@ -116,7 +125,9 @@ fn csv(batch: &RecordBatch) -> String {
         };
         batch.columns().iter().map(field).join(",") + "\n"
     };
-    batch.schema().fields().iter().map(|field| field.name()).join(",") + "\n" + &(0..batch.num_rows()).map(line).join("")
+    batch.schema().fields().iter().map(|field| field.name()).join(",")
+        + "\n"
+        + &(0..batch.num_rows()).map(line).join("")
 }
 
 /// Puts the query's rows one by one.
@@ -162,11 +173,13 @@ async fn every_division_of_the_work_equals_one_plain_query() {
         for (threads, task_bytes, task_memory, run_memory) in divisions {
             let mut request = project.request(&selects.iter().map(String::as_str).collect_vec());
             request.budget = crate::budget::Budget { threads, processes: 1, task_memory, run_memory, task_bytes };
-            let (report, tables) = write(request).await.unwrap_or_else(|error| panic!("seed {seed}: {error}\n{selects:#?}"));
+            let (report, tables) =
+                write(request).await.unwrap_or_else(|error| panic!("seed {seed}: {error}\n{selects:#?}"));
             assert_eq!(report.sources[0].accepted, rows.num_rows() as u64, "seed {seed}");
             for (select, found) in selects.iter().zip(tables) {
                 let wanted = expected(&context, select).await;
-                let difference = found.iter().zip_longest(&wanted).find(|pair| !pair.clone().both().is_some_and(|(a, b)| a == b));
+                let difference =
+                    found.iter().zip_longest(&wanted).find(|pair| pair.clone().both().is_none_or(|(a, b)| a != b));
                 assert_eq!(difference, None, "seed {seed}, {threads} threads: {select}");
             }
         }

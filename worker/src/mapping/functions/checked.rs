@@ -1,10 +1,13 @@
-//! Integer arithmetic that fails where DataFusion's operators would wrap.
+//! Operations on integers that fail where DataFusion's would wrap or round.
 
 use std::sync::LazyLock;
 
-use arrow::{compute::kernels::numeric, datatypes::DataType};
+use arrow::{
+    compute::{cast, kernels::numeric},
+    datatypes::DataType,
+};
 use datafusion::{
-    common::{Result, internal_err},
+    common::{Result, exec_err, internal_err},
     logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility},
     physical_expr_common::datum::apply,
 };
@@ -15,6 +18,8 @@ pub enum Checked {
     Subtract,
     Multiply,
     Negate,
+    ToDouble,
+    ToReal,
 }
 
 impl Checked {
@@ -31,6 +36,8 @@ impl ScalarUDFImpl for Checked {
             Checked::Subtract => "subtract",
             Checked::Multiply => "multiply",
             Checked::Negate => "negate",
+            Checked::ToDouble => "to_double",
+            Checked::ToReal => "to_real",
         }
     }
 
@@ -40,7 +47,11 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments[0].clone())
+        Ok(match self {
+            Checked::ToDouble => DataType::Float64,
+            Checked::ToReal => DataType::Float32,
+            _ => arguments[0].clone(),
+        })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
@@ -49,6 +60,14 @@ impl ScalarUDFImpl for Checked {
             (Checked::Subtract, [left, right]) => apply(left, right, numeric::sub),
             (Checked::Multiply, [left, right]) => apply(left, right, numeric::mul),
             (Checked::Negate, [value]) => apply(value, value, |value, _| numeric::neg(value.get().0)),
+            (Checked::ToDouble | Checked::ToReal, [value]) => {
+                let integers = value.to_array(call.number_rows)?;
+                let floats = cast(&integers, call.return_type())?;
+                if cast(&floats, integers.data_type())? != integers {
+                    return exec_err!("the integer has too many digits for a float; cast the other value to a decimal");
+                }
+                Ok(ColumnarValue::Array(floats))
+            }
             _ => internal_err!("{} has the wrong number of arguments", self.name()),
         }
     }
