@@ -3,9 +3,10 @@
 use chrono::Utc;
 use indicatif::{HumanBytes, HumanCount};
 
+use super::estimate::estimate;
 use crate::{
     error::Result,
-    stage::{Request, plan},
+    stage::{Request, blocking, plan},
     staging::Execution,
 };
 
@@ -29,7 +30,11 @@ pub async fn check(request: Request) -> Result<String> {
         lines.push(format!("table {}", table.mapping.name));
         lines.extend(aligned(table.layout.encodings()));
     }
-    lines.push(format!("ok: {} scan tasks\n", plan::scan_tasks(&request, &survey)?.len()));
+    plan::scan_tasks(&request, &survey)?;
+    // Plan reads no records, so what is wrong with them does not fail the check.
+    let estimate = blocking(move || estimate(&request, &survey)).await;
+    lines.push(estimate.map_or_else(|error| format!("no estimate: {error}"), |estimate| estimate.to_string()));
+    lines.push("ok\n".into());
     Ok(lines.join("\n"))
 }
 

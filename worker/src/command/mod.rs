@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod estimate;
 mod pod;
 mod preview;
 mod run;
@@ -89,21 +90,23 @@ struct SpecArguments {
 pub fn main() -> ExitCode {
     let command = Arguments::parse().command;
     start_logging(matches!(command, Command::Stage { .. }));
-    let result = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
-    let result = result.map_err(Error::internal).and_then(|runtime| {
-        let handle = runtime.handle().clone();
-        // Not on the main thread, whose stack is the system's to size.
-        let result = runtime.block_on(blocking(move || handle.block_on(execute(command))));
-        runtime.shutdown_background();
-        result
-    });
-    result.map_or_else(
+    in_runtime(async move || execute(command).await).map_or_else(
         |error| {
             eprintln!("error: {error}");
             error.reason.exit_code().into()
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn in_runtime<T: Send + 'static>(work: impl AsyncFnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+    let runtime = runtime.map_err(Error::internal)?;
+    let handle = runtime.handle().clone();
+    // Not on the main thread, whose stack is the system's to size.
+    let result = runtime.block_on(blocking(move || handle.block_on(work())));
+    runtime.shutdown_background();
+    result
 }
 
 async fn execute(command: Command) -> Result<()> {

@@ -24,7 +24,7 @@ pub async fn run(stage: Stage) -> Result<()> {
     let mut outcome = Outcome::default();
     let result = perform(stage, &mut outcome).await;
     match &result {
-        Ok(()) => tracing::info!(%stage, "done"),
+        Ok(()) => tracing::info!(%stage, cpu_seconds = cpu_seconds(), "done"),
         Err(error) => {
             tracing::error!(%stage, reason = ?error.reason, "{error}");
             outcome.failure = Some(Failure { reason: error.reason, message: error.message.clone() });
@@ -32,6 +32,14 @@ pub async fn run(stage: Stage) -> Result<()> {
     }
     std::fs::write(OUTCOME_PATH, fit(outcome)?).at(OUTCOME_PATH)?;
     result
+}
+
+/// This process's, for sizing `workers`.
+fn cpu_seconds() -> Option<f64> {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    user_and_system.map(|ticks| Some(ticks.parse::<f64>().ok()? / TICKS_PER_SECOND)).sum()
 }
 
 async fn perform(stage: Stage, outcome: &mut Outcome) -> Result<()> {

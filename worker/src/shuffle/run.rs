@@ -9,7 +9,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write},
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -27,7 +27,7 @@ const FRAME_HEADER_BYTES: usize = 12;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
-    pub path: String,
+    pub path: Arc<str>,
     /// Sparse, from the first record on. The last mark has the last record's route and the run's size.
     pub index: Vec<Mark>,
 }
@@ -39,7 +39,7 @@ pub struct Mark(#[serde(with = "hex")] pub Vec<u8>, pub u64);
 /// Whole frames of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slice {
-    pub path: String,
+    pub path: Arc<str>,
     pub start: u64,
     pub end: u64,
 }
@@ -100,17 +100,17 @@ impl RunStore {
             Some(writer) => drop(writer.finish()?),
             None => drop(self.kept().insert(path.to_owned(), kept)),
         }
-        Ok(Run { path: path.to_owned(), index })
+        Ok(Run { path: path.into(), index })
     }
 
     /// Opens nothing until the first block is asked for.
     pub fn read(&self, slice: &Slice) -> Blocks {
         let range = slice.start..slice.end;
-        if let Some(blocks) = self.kept().get(&slice.path) {
+        if let Some(blocks) = self.kept().get(&*slice.path) {
             let within = blocks.iter().filter(|(offset, _)| range.contains(offset));
             return Box::new(within.map(|(_, block)| Ok(block.clone())).collect::<Vec<_>>().into_iter());
         }
-        let (location, mut reader) = (self.folder.child(&slice.path), None);
+        let (location, mut reader) = (self.folder.child(&*slice.path), None);
         Box::new(std::iter::from_fn(move || {
             let reader = reader.get_or_insert_with(|| location.reader(range.clone(), None));
             let damaged = |error| Error::from_io(error, Reason::CorruptStaging).at(format!("reading {location}"));

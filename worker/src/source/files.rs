@@ -54,7 +54,7 @@ impl Files {
     }
 
     fn stored(&self, object: &Object) -> Stored {
-        Stored { location: self.pattern.location.at(&object.key), object: object.clone() }
+        Stored::new(&self.pattern.location, object)
     }
 
     fn is_plain_text(&self, format: Format, object: &Object) -> bool {
@@ -144,7 +144,7 @@ impl Input for Files {
             let stride = objects.len().div_ceil(SAMPLED_OBJECTS);
             let stored = objects.iter().enumerate().map(|(index, object)| {
                 let is_chosen = index % stride == 0 || index + 1 == objects.len();
-                (is_chosen, Stored { location: location.at(&object.key), object: object.clone() })
+                (is_chosen, Stored::new(&location, object))
             });
             (sample(stored, &settings, format), objects)
         });

@@ -125,6 +125,11 @@ pub trait PieceReader {
 
     /// What has been read. It is final once `next` has given `None`.
     fn extent(&self) -> Extent;
+
+    /// Roughly how many of a whole object's stored bytes lie behind the chunks so far, if that can be told.
+    fn bytes_read(&self) -> Option<u64> {
+        None
+    }
 }
 
 pub struct Chunk {

@@ -29,6 +29,10 @@ pub trait Records {
     /// The line and the raw text of a row of the latest block.
     fn locate(&self, row: usize) -> (u64, String);
     fn extent(&self) -> Extent;
+    /// For a format that does not read its object as one stream.
+    fn share_read(&self) -> Option<f64> {
+        None
+    }
 }
 
 /// Records, good and bad.
@@ -180,5 +184,10 @@ impl PieceReader for Reader {
 
     fn extent(&self) -> Extent {
         self.records.extent()
+    }
+
+    fn bytes_read(&self) -> Option<u64> {
+        let stored = &self.reading.stored;
+        Some(self.records.share_read().map_or(stored.streamed(), |share| (share * stored.object.size as f64) as u64))
     }
 }

@@ -3,6 +3,10 @@
 use std::{
     io::{self, BufRead, Read},
     ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
@@ -21,9 +25,19 @@ const REQUESTS_AT_ONCE: usize = 8;
 pub struct Stored {
     pub location: Location,
     pub object: Object,
+    streamed: Arc<AtomicU64>,
 }
 
 impl Stored {
+    pub fn new(bucket: &Location, object: &Object) -> Self {
+        Self { location: bucket.at(&object.key), object: object.clone(), streamed: Arc::default() }
+    }
+
+    /// How far the latest stream has got.
+    pub fn streamed(&self) -> u64 {
+        self.streamed.load(Relaxed)
+    }
+
     pub fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
         self.location.block_on(self.location.get_range(range, Some(&self.object.version)))
     }
@@ -76,6 +90,7 @@ impl BufRead for Onward {
 
     fn consume(&mut self, amount: usize) {
         self.position += amount as u64;
+        self.stored.streamed.store(self.position, Relaxed);
         self.reader.consume(amount);
     }
 }

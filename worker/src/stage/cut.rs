@@ -1,4 +1,4 @@
-//! Cut: checks that the scan read every record once, applies the bad-record budget, and plans the write tasks.
+//! Cut: settles the scan, and plans the write tasks.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -8,18 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Context, FETCHES, blocking,
-    plan::ScanTask,
-    ranges::{self, Range},
-    rejects::{self, Rejected},
-    scan::{self, ScanManifest},
+    ranges::{self, Range, Weights},
+    rejects::Rejected,
+    scan::ScanManifest,
+    settle::{self, Settled},
 };
 use crate::{
-    error::{At, Error, Reason, Result},
+    error::{At, Result},
     report::SourceReport,
     shuffle::{Run, Slice},
-    source::Piece,
     staging::{self, Shelf, attempt_name},
     storage::Location,
+    target::Shard,
 };
 
 /// How many random rows of a table verification reads back, besides each file's first and last.
@@ -76,23 +76,38 @@ pub async fn run(context: &Arc<Context>) -> Result<Cut> {
     if let Some(cut) = staging::find(&Cut::location(root)).await? {
         return Ok(cut);
     }
-    let (manifests, sources, rejected) = settle_scan(context).await?;
-    check_books(context, &sources, &rejected)?;
+    // All the indexes together grow with the square of the tasks, so they are read twice and never held.
+    let count = context.tables.len();
+    let (mut weights, mut mapped, mut shuffled_bytes) = (vec![Weights::default(); count], vec![0; count], 0);
+    let mut weigh = |manifest: &ScanManifest| {
+        for (index, table) in manifest.tables.iter().enumerate() {
+            mapped[index] += table.mapped;
+            for run in table.lanes.iter().flatten() {
+                weights[index].add(run);
+                shuffled_bytes += run.size();
+            }
+        }
+    };
+    let Settled { manifests, sources, rejected } = settle::scan(context, &mut weigh).await?;
 
-    let lanes = |table: usize| manifests.iter().map(move |manifest| manifest.tables[table].lanes.as_slice());
-    let shuffled_bytes = (0..context.tables.len()).flat_map(lanes).flatten().flatten().map(Run::size).sum();
     let mut tasks = Vec::new();
-    for (index, (table, plan)) in context.tables.iter().zip(&context.plan.tables).enumerate() {
-        let shards = table.store.shards(&plan.table).await.at(&table.place)?;
-        tasks.extend(write_tasks(index, &shards, &lanes(index).collect_vec(), budget.task_size(shuffled_bytes)));
+    for (index, (table, weights)) in context.tables.iter().zip(weights).enumerate() {
+        let shards = table.store.shards(&context.plan.tables[index].table).await.at(&table.place)?;
+        tasks.extend(write_tasks(index, table.mapping.lanes(), &shards, weights, budget.task_size(shuffled_bytes)));
     }
+    let mut fetched =
+        stream::iter(manifests).map(async |at| staging::read::<ScanManifest>(&at).await).buffered(FETCHES);
+    while let Some(manifest) = fetched.try_next().await? {
+        tasks.iter_mut().for_each(|task| task.add_slices(&manifest.tables[task.table].lanes));
+    }
+    tasks.retain(|task| task.lanes.iter().any(|slices| !slices.is_empty()));
+
     let destinations = destinations(&tasks, |table| context.plan.tables[table].target);
-    let mapped = |table: usize| manifests.iter().map(|manifest| manifest.tables[table].mapped).sum();
     let (folder, path) = (root.clone(), format!("write-tasks-{}", attempt_name()));
     let cut = Cut {
         sources,
         rejected,
-        mapped: (0..context.tables.len()).map(mapped).collect(),
+        mapped,
         shuffled_bytes,
         write_pods: budget.pods_for(tasks.len()),
         write_tasks: blocking(move || Shelf::write(&folder, path, tasks.iter())).await?,
@@ -102,86 +117,23 @@ pub async fn run(context: &Arc<Context>) -> Result<Cut> {
     staging::commit(&Cut::location(root), cut).await
 }
 
-/// Collects the scan's manifests. A piece whose start was guessed counts only if the piece before it ended there.
-async fn settle_scan(context: &Arc<Context>) -> Result<(Vec<ScanManifest>, Vec<SourceReport>, Rejected)> {
-    let (root, tasks) = (&context.root, &context.plan.scan_tasks);
-    let sources = context.request.spec.sources.iter().zip(&context.plan.sources).map(|(source, plan)| {
-        let read = plan.lookup_rows.filter(|_| !plan.scanned).unwrap_or(0);
-        let (name, objects, bytes) = (source.name.clone(), plan.objects, plan.bytes);
-        SourceReport { name, objects, bytes, read, accepted: read, rejected: 0 }
-    });
-    let (mut sources, mut manifests, mut rejected) = (sources.collect_vec(), Vec::new(), Rejected::default());
-    let fetch = |number| async move {
-        let manifest: ScanManifest = staging::read(&scan::manifest_location(root, number)).await?;
-        Ok::<_, Error>((number, tasks.get::<ScanTask>(root, number).await?, manifest))
-    };
-    let mut fetched = stream::iter(0..tasks.count()).map(fetch).buffered(FETCHES);
-    let (mut end, mut lines_before) = (0, 0);
-    while let Some((number, mut task, mut manifest)) = fetched.try_next().await? {
-        let (source, shared) = (task.source, context.clone());
-        match task.pieces.last_mut() {
-            Some(piece @ Piece { guess_start: true, .. }) if manifest.extent.is_none_or(|found| found.start != end) => {
-                (piece.guess_start, piece.start, piece.lines_before) = (false, end, lines_before);
-                manifest = blocking(move || scan::scan(&shared, number, &task, &|| false)).await?;
-            }
-            Some(Piece { guess_start: true, .. }) => {
-                if let Some(path) = &manifest.unnumbered_rejects {
-                    let (from, to) = (root.child(path), scan::rejects_location(context, number));
-                    manifest.rejected = blocking(move || rejects::renumber(&from, to, lines_before)).await?;
-                }
-            }
-            _ => lines_before = 0,
-        }
-        let extent = manifest.extent.ok_or_else(|| Error::internal(format!("scan task {number} has no extent")))?;
-        (end, lines_before) = (extent.end, lines_before + extent.lines);
-        sources[source].read += manifest.counts.read;
-        sources[source].accepted += manifest.counts.accepted;
-        sources[source].rejected += manifest.rejected.count;
-        rejected.add(std::mem::take(&mut manifest.rejected));
-        manifests.push(manifest);
-    }
-    Ok((manifests, sources, rejected))
-}
-
-fn check_books(context: &Context, sources: &[SourceReport], rejected: &Rejected) -> Result<()> {
-    let (spec, plans) = (&context.request.spec, &context.plan.sources);
-    let scanned = sources.iter().zip(plans).filter(|(_, plan)| plan.scanned).map(|(source, _)| source.read).sum();
-    rejected.check(&spec.bad_records, Some(scanned), Some(&context.staging.rejects(&context.plan.execution.key)))?;
-    for (index, SourceReport { read, accepted, rejected, .. }) in sources.iter().enumerate() {
-        let place = context.request.source_place(index);
-        if *read != accepted + rejected {
-            let cause = format!("the books do not balance: {read} read, {accepted} accepted, {rejected} rejected");
-            return Err(Error::internal(cause).at(place));
-        }
-        let least = spec.sources[index].min_records.unwrap_or(1);
-        if *read < least && (plans[index].scanned || plans[index].lookup_rows.is_some()) {
-            let cause = format!("it has {read} records, and `minRecords` asks for {least}");
-            return Err(Error::new(Reason::MissingInput, cause).at(place));
-        }
-    }
-    Ok(())
-}
-
-/// `scanned` has each scan task's runs of this table, by lane.
-pub fn write_tasks(
-    table: usize,
-    shards: &[crate::target::Shard],
-    scanned: &[&[Option<Run>]],
-    size: u64,
-) -> Vec<WriteTask> {
-    let ranges = ranges::choose(shards, scanned.iter().copied().flatten().flatten(), size);
+/// A table's tasks, with no slices yet.
+fn write_tasks(table: usize, lanes: usize, shards: &[Shard], weights: Weights, size: u64) -> Vec<WriteTask> {
+    let ranges = ranges::choose(shards, weights, size);
     let samples = SAMPLED_ROWS.div_ceil(ranges.iter().filter(|range| range.bytes > 0).count().max(1));
     let groups = ranges::group(ranges, size);
     let ends = groups.iter().skip(1).map(|next| Some(next[0].start.clone())).chain([None]).collect_vec();
-    let task = |(ranges, end): (Vec<Range>, Option<Vec<u8>>)| {
-        let slices = |lane: usize| {
-            let runs = scanned.iter().filter_map(|lanes| lanes[lane].as_ref());
-            runs.filter_map(|run| run.slice(&ranges[0].start, end.as_deref())).collect()
-        };
-        let lanes = (0..scanned.first().map_or(0, |lanes| lanes.len())).map(slices).collect();
-        WriteTask { table, ranges, end, lanes, samples }
-    };
-    groups.into_iter().zip(ends).map(task).filter(|task| task.lanes.iter().any(|slices| !slices.is_empty())).collect()
+    let task = |(ranges, end)| WriteTask { table, ranges, end, lanes: vec![Vec::new(); lanes], samples };
+    groups.into_iter().zip(ends).map(task).collect()
+}
+
+impl WriteTask {
+    /// Takes its part of one scan task's runs.
+    fn add_slices(&mut self, runs: &[Option<Run>]) {
+        for (slices, run) in self.lanes.iter_mut().zip(runs) {
+            slices.extend(run.as_ref().and_then(|run| run.slice(&self.ranges[0].start, self.end.as_deref())));
+        }
+    }
 }
 
 fn destinations(tasks: &[WriteTask], target_of: impl Fn(usize) -> usize) -> Vec<Destination> {

@@ -21,6 +21,7 @@ pub mod plan;
 mod ranges;
 pub mod rejects;
 pub mod scan;
+mod settle;
 pub mod survey;
 pub mod write;
 

@@ -100,13 +100,13 @@ pub fn scan(context: &Context, number: usize, task: &ScanTask, is_moot: &dyn Fn(
     let rejected = log.finish()?;
     rejected.check(limits, None, Some(&context.staging.rejects(&context.plan.execution.key)))?;
 
-    // About twice as many marks as there will be write tasks, so that each reads little that is not its own.
-    let marks = (2 * context.plan.scan_tasks.count() as u64).max(256);
-    let mut tables = Vec::new();
-    for (index, (output, table)) in mapper.finish()?.into_iter().zip(&context.tables).enumerate() {
+    let (outputs, mut tables) = (mapper.finish()?, Vec::new());
+    let total = outputs.iter().flat_map(|output| &output.lanes).map(|sorter| sorter.size()).sum();
+    for (index, (output, table)) in outputs.into_iter().zip(&context.tables).enumerate() {
         let lanes = output.lanes.into_iter().enumerate().map(|(lane, sorter)| {
             let (path, size) = (format!("{folder}/{index}-{lane}.run"), sorter.size());
             let write = || {
+                let marks = marks(context.plan.scan_tasks.count(), size, total);
                 context.runs.write(&path, size, sorter.finish(memory / 4)?, marks, &|key| table.layout.route_of(key))
             };
             (size > 0).then(write).transpose()
@@ -115,6 +115,12 @@ pub fn scan(context: &Context, number: usize, task: &ScanTask, is_moot: &dyn Fn(
     }
     let unnumbered_rejects = unnumbered.filter(|_| rejected.count > 0);
     Ok(ScanManifest { extent: Some(extent), counts, rejected, unnumbered_rejects, tables })
+}
+
+/// The length of the index of a run with `size` of its task's `total` bytes. There will be about as many write tasks as
+/// scan tasks, and with four marks for each, they read an eighth more than is their own.
+pub fn marks(tasks: usize, size: u64, total: u64) -> u64 {
+    (4 * tasks as u64 * size / total).max(256)
 }
 
 /// Reads one source's pieces into a mapper, and keeps its books.

@@ -35,6 +35,7 @@ pub async fn run(context: &Arc<Context>, cut: &Cut, share: &Share) -> Result<()>
         if root.block_on(location.head())?.is_none() {
             let task: WriteTask = root.block_on(tasks.get(root, number))?;
             let manifest = write(context, number, &task).at(&context.tables[task.table].place)?;
+            tracing::info!(task = number, rows = manifest.written + manifest.merged, "wrote");
             root.block_on(staging::commit(&location, manifest))?;
         }
         Ok(())

@@ -15,7 +15,7 @@ use futures::{TryStreamExt, stream::BoxStream};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
-pub use self::{reader::Reader, writer::Writer};
+pub use self::{multipart::PART_BYTES, reader::Reader, writer::Writer};
 use crate::{
     access::Access,
     error::{At, Error, Reason, Result},

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::error::{Error, Result};
 
-const FIRST_PART_BYTES: usize = 8 << 20;
+/// The size of the first parts.
+pub const PART_BYTES: usize = 8 << 20;
 /// S3 takes 10,000 parts. Doubling their size this often allows an object of about 500 GiB.
 const PARTS_PER_DOUBLING: usize = 2000;
 const PARTS_IN_FLIGHT: usize = 2;
@@ -45,7 +46,7 @@ impl Multipart {
     }
 
     fn part_bytes(&self) -> usize {
-        FIRST_PART_BYTES << (self.parts_sent() / PARTS_PER_DOUBLING)
+        PART_BYTES << (self.parts_sent() / PARTS_PER_DOUBLING)
     }
 
     fn send_part(&mut self) -> Result<()> {

@@ -12,7 +12,7 @@ const RAW: &str = "SELECT k AS rowkey, n AS \"f:n\" FROM t";
 
 /// 1,000 records in one object and some ten splits. Those on lines 102, 202 and so on have `bad` for a number.
 fn split_input(bad: &str) -> Project {
-    let line = |n: u32| format!("k{n},{}\n", if n % 100 == 0 && n > 0 { bad.into() } else { n.to_string() });
+    let line = |n: u32| format!("k{n},{}\n", if n.is_multiple_of(100) && n > 0 { bad.into() } else { n.to_string() });
     Project::new(json!({"n": "bigint"}))
         .file("t/a.csv", &format!("k,n\n{}", (0..1000).map(line).join("")))
         .set("workers", json!({"taskSize": "900"}))
@@ -85,5 +85,29 @@ async fn each_execution_of_a_slot_writes_a_tick_later() {
     project.slot = Some("2026-12-01T02:00:00Z".into());
     for expected in ["2026-12-01 02:00:00 UTC", "2026-12-01 02:00:00.002 UTC"] {
         assert_eq!(write(project.request(&[RAW])).await.unwrap().0.tables[0].write_time.to_string(), expected);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_group_that_having_discards_by_its_columns_needs_no_key() {
+    let project = Project::new(json!({})).file("t/a.csv", "k,v\n,1\na,2\n");
+    let select = "SELECT k AS rowkey, max(v) AS \"f:v\" FROM t GROUP BY k HAVING count(*) > 0 AND k IS NOT NULL";
+    assert_eq!(write(project.request(&[select])).await.unwrap().1[0].values().collect_vec(), [b"2"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_estimate_from_a_sample_is_near_what_the_run_stages() {
+    let rows =
+        |file: u32| (0..2000).map(move |row| format!("k{:08x},{row}\n", (file * 2000 + row).wrapping_mul(0x9e37_79b1)));
+    let project = (0..40).fold(Project::new(json!({"n": "bigint"})), |project, file| {
+        project.file(&format!("t/{file}.csv"), &format!("k,n\n{}", rows(file).join("")))
+    });
+    let printed = crate::command::check::check(project.request(&[RAW])).await.unwrap();
+    let staged = printed.lines().find(|line| line.contains("staged")).expect(&printed);
+    let mebibytes = staged.split(' ').tuple_windows().filter(|(_, unit)| *unit == "MiB");
+    let estimated = mebibytes.map(|(number, _)| number.parse::<f64>().unwrap() * 1048576.0).collect_vec();
+    let (report, _) = write(project.request(&[RAW])).await.unwrap();
+    for (estimated, found) in estimated.into_iter().zip_eq([report.shuffled_bytes, report.tables[0].bytes]) {
+        assert!((estimated / found as f64 - 1.0).abs() < 0.1, "{found} bytes, and {printed}");
     }
 }

@@ -280,6 +280,10 @@ impl Records for Parquet {
         (first + row as u64 + 1, show_record(&self.latest, row))
     }
 
+    fn share_read(&self) -> Option<f64> {
+        Some(self.extent.lines as f64 / self.footer.plain.metadata().file_metadata().num_rows().max(1) as f64)
+    }
+
     fn extent(&self) -> Extent {
         self.extent
     }
