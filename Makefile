@@ -45,6 +45,7 @@ bench: export STACK_NAME := bench
 bench: export STACK_TUNING := bench
 bench: $(if $(BULKLOAD_BINARIES),,build)
 	cargo build $(CARGO_FLAGS) --bin bench
+	$(if $(BULKLOAD_BINARIES),,cargo build $(CARGO_FLAGS) --release --bin plan-25tb)
 	e2e/stack install
 	BULKLOAD_BINARIES=$(or $(BULKLOAD_BINARIES),target/release) CARGO_MANIFEST_DIR='$(CURDIR)/e2e' \
 		e2e/stack with s3 -- target/debug/bench $(NAMES)

@@ -18,6 +18,7 @@ import org.apache.hadoop.hbase.util.Bytes;
  * Turns rows back into CSV lines, and prints their number and the sum of their CRC-32s.
  *
  * <pre>Digest TABLE|/FOLDER_OF_HFILES COLUMNS</pre> The first of the columns is the row key; the rest are qualifiers.
+ * Those that a row lacks are left out.
  */
 public final class Digest {
     private final Configuration configuration = HBaseConfiguration.create();

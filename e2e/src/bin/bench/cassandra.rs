@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::{
     Readings, Round, Trial,
-    measure::{await_idle, run_with_little_memory, timed, timed_with_server},
+    measure::{await_idle, folder_bytes, run_with_little_memory, timed, timed_with_server},
     workload::{COLUMNS, WIDE_COLUMNS},
 };
 
@@ -100,7 +100,7 @@ fn write(round: &Round, input: &Path) -> Readings {
         table.keyspace.cluster.sstableloader(&report.path(&table.name));
     }
     table.check(round, SAMPLE_STEP);
-    vec![("seconds", seconds)]
+    vec![("seconds", seconds), ("MB", folder_bytes(&report.path(&table.name)) / 1e6)]
 }
 
 fn load(round: &Round) -> Readings {
@@ -128,7 +128,11 @@ fn stock_tools(round: &Round) -> Readings {
     let (_, write_seconds) = timed(|| output(writer.arg(&table.ddl).arg(&files)));
     let (_, load_seconds) = timed(|| table.keyspace.cluster.sstableloader(&files));
     table.check(round, SAMPLE_STEP);
-    vec![("write seconds", write_seconds), ("seconds", write_seconds + load_seconds)]
+    vec![
+        ("write seconds", write_seconds),
+        ("seconds", write_seconds + load_seconds),
+        ("MB", folder_bytes(&files) / 1e6),
+    ]
 }
 
 fn inserts(round: &Round) -> Readings {

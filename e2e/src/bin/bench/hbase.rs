@@ -14,8 +14,8 @@ use tempfile::TempDir;
 
 use crate::{
     Readings, Round, Trial,
-    measure::{await_idle, run_with_little_memory, timed, timed_with_server},
-    workload::COLUMNS,
+    measure::{await_idle, folder_bytes, run_with_little_memory, timed, timed_with_server},
+    workload::{COLUMNS, Input},
 };
 
 pub static WRITE: Trial = Trial { name: "bulkload writes HFiles", parts: &["hbase"], run: write };
@@ -31,9 +31,11 @@ pub static LIMITED_LOAD: Trial = Trial {
 };
 pub static STOCK_TOOLS: Trial = Trial { name: "ImportTsv and BulkLoadHFilesTool", parts: &["hbase"], run: stock_tools };
 
-const FAMILY: &str = "e";
+pub static PUTS: Trial = Trial { name: "BufferedMutator", parts: &["hbase"], run: puts };
 
-fn table() -> Table {
+pub const FAMILY: &str = "e";
+
+pub fn table() -> Table {
     let splits: Vec<_> = b"123456789abcdef".chunks(1).collect();
     let table = Table::create(&[Family::new(FAMILY).with("COMPRESSION", "LZ4").with("BLOOMFILTER", "ROW")], &splits);
     await_idle("hbase");
@@ -44,52 +46,59 @@ fn qualifiers() -> impl Iterator<Item = &'static str> {
     COLUMNS.split(',').skip(1)
 }
 
-fn spec(round: &Round, table: &Table, staging: &str) -> Load {
+pub fn spec(input: &Input, table: &Table, staging: &str) -> Load {
     let cells: Vec<_> = qualifiers().map(|name| format!(r#"{name} AS "{FAMILY}:{name}""#)).collect();
     let select = format!("SELECT event_id AS rowkey, {} FROM events", cells.join(", "));
     let tables = json!([{"name": table.name, "select": select}]);
     Load::new(json!({
         "staging": {"uri": staging},
-        "sources": [{"name": "events", "uri": round.workload.events().folder.join("*.csv")}],
+        "sources": [{"name": "events", "uri": input.folder.join("*.csv")}],
         "targets": [{"name": "hbase", "hbase": {"masters": [hbase::master()]}, "tables": tables}],
     }))
 }
 
 fn write(round: &Round) -> Readings {
     let table = table();
-    let load = spec(round, &table, "staging");
+    let load = spec(round.workload.events(), &table, "staging");
     let (report, seconds) = timed(|| load.run_with(&["--no-load"]));
-    check(round, report.path(&table.name).join(FAMILY));
-    vec![("seconds", seconds)]
+    check(round, round.workload.events(), report.path(&table.name).join(FAMILY));
+    vec![("seconds", seconds), ("MB", folder_bytes(&report.path(&table.name)) / 1e6)]
 }
 
 fn load(round: &Round, measure: fn(&Load) -> Readings) -> Readings {
     let (table, bucket) = (table(), Bucket::create());
-    let readings = measure(&spec(round, &table, &bucket.uri("staging")));
-    check(round, &table.name);
+    let readings = measure(&spec(round.workload.events(), &table, &bucket.uri("staging")));
+    check(round, round.workload.events(), &table.name);
     readings
 }
 
-fn stock_tools(round: &Round) -> Readings {
-    let (table, bucket, scratch) = (table(), Bucket::create(), TempDir::new().unwrap());
-    let files = scratch.path().join("files");
+/// Hadoop's local mode, tuned.
+pub fn job_settings(scratch: &Path) -> [String; 7] {
     let cores = thread::available_parallelism().unwrap();
-    let columns: Vec<_> = qualifiers().map(|name| format!("{FAMILY}:{name}")).collect();
     let settings = [
-        format!("importtsv.columns=HBASE_ROW_KEY,{}", columns.join(",")),
-        "importtsv.separator=,".into(),
-        format!("importtsv.bulk.output=file://{}", files.display()),
-        "importtsv.mapper.class=org.apache.hadoop.hbase.mapreduce.TsvImporterTextMapper".into(),
         "mapreduce.framework.name=local".into(),
         format!("mapreduce.local.map.tasks.maximum={cores}"),
         format!("mapreduce.local.reduce.tasks.maximum={cores}"),
         "mapreduce.task.io.sort.mb=512".into(),
         "mapreduce.input.fileinputformat.split.minsize=268435456".into(),
         "mapreduce.client.progressmonitor.pollinterval=100".into(),
-        format!("mapreduce.jobtracker.staging.root.dir={}", scratch.path().join("jobs").display()),
+        format!("mapreduce.jobtracker.staging.root.dir={}", scratch.join("jobs").display()),
+    ];
+    settings.map(|setting| format!("-D{setting}"))
+}
+
+fn stock_tools(round: &Round) -> Readings {
+    let (table, bucket, scratch) = (table(), Bucket::create(), TempDir::new().unwrap());
+    let files = scratch.path().join("files");
+    let columns: Vec<_> = qualifiers().map(|name| format!("{FAMILY}:{name}")).collect();
+    let settings = [
+        format!("importtsv.columns=HBASE_ROW_KEY,{}", columns.join(",")),
+        "importtsv.separator=,".into(),
+        format!("importtsv.bulk.output=file://{}", files.display()),
+        "importtsv.mapper.class=org.apache.hadoop.hbase.mapreduce.TsvImporterTextMapper".into(),
     ];
     let mut import = stack::java("hbase", "org.apache.hadoop.hbase.mapreduce.ImportTsv");
-    import.args(settings.map(|setting| format!("-D{setting}"))).arg(&table.name);
+    import.args(settings.map(|setting| format!("-D{setting}"))).args(job_settings(scratch.path())).arg(&table.name);
     import.arg(round.workload.events().folder.join("*.csv"));
     let (_, write_seconds) = timed(|| output(&mut import));
 
@@ -100,13 +109,25 @@ fn stock_tools(round: &Round) -> Readings {
         bucket.upload(&files, "files");
         output(&mut load)
     });
-    check(round, &table.name);
-    vec![("write seconds", write_seconds), ("seconds", write_seconds + load_seconds)]
+    check(round, round.workload.events(), &table.name);
+    vec![
+        ("write seconds", write_seconds),
+        ("seconds", write_seconds + load_seconds),
+        ("MB", folder_bytes(&files) / 1e6),
+    ]
+}
+
+fn puts(round: &Round) -> Readings {
+    let (table, input) = (table(), round.workload.events());
+    let mut client = stack::java("hbase", "Puts");
+    let readings = timed_with_server("hbase", || output(client.args([&table.name, FAMILY]).arg(&input.folder)));
+    check(round, input, &table.name);
+    readings
 }
 
 /// `rows` is a table, or a family's folder of HFiles.
-fn check(round: &Round, rows: impl AsRef<Path>) {
+pub fn check(round: &Round, input: &Input, rows: impl AsRef<Path>) {
     if round.checks_data {
-        round.workload.events().assert_found_by(stack::java("hbase", "Digest").arg(rows.as_ref()).arg(COLUMNS), 1);
+        input.assert_found_by(stack::java("hbase", "Digest").arg(rows.as_ref()).arg(COLUMNS), 1);
     }
 }

@@ -4,8 +4,10 @@
 //! benchmarks that share a trial run it only once a round.
 
 mod cassandra;
+mod growth;
 mod hbase;
 mod measure;
+mod multi_table;
 mod operator;
 mod workload;
 
@@ -21,16 +23,27 @@ use crate::{measure::MEMORY_LIMIT_MIB, workload::Workload};
 const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
     ("hfile-write", "s", Reading(&hbase::WRITE, "seconds"), Reading(&hbase::STOCK_TOOLS, "write seconds")),
     ("hbase-end-to-end", "s", Reading(&hbase::LOAD, "seconds"), Reading(&hbase::STOCK_TOOLS, "seconds")),
+    ("hbase-vs-puts", "s", Reading(&hbase::LOAD, "seconds"), Reading(&hbase::PUTS, "seconds")),
+    ("multi-table", "s", Reading(&multi_table::WRITE, "seconds"), Reading(&multi_table::MAP_REDUCE, "seconds")),
+    ("file-size", "MB", Reading(&hbase::WRITE, "MB"), Reading(&hbase::STOCK_TOOLS, "MB")),
+    ("scaling", "µs", Reading(&growth::LIMITED_TENFOLD, "µs a row"), Reading(&growth::LIMITED, "µs a row")),
+    ("cores", "s", Reading(&growth::TWO_CORES, "seconds"), Reading(&growth::ONE_CORE, "seconds")),
+    ("skew", "×", Reading(&growth::SKEW, "largest over mean"), Limit(2.0)),
     ("peak-memory", "MiB", Reading(&hbase::LIMITED_LOAD, "peak MiB"), Limit(MEMORY_LIMIT_MIB as f64)),
     ("sstable-write", "s", Reading(&cassandra::WRITE, "seconds"), Reading(&cassandra::STOCK_TOOLS, "write seconds")),
     ("cassandra-end-to-end", "s", Reading(&cassandra::LOAD, "seconds"), Reading(&cassandra::STOCK_TOOLS, "seconds")),
     ("cassandra-vs-inserts", "s", Reading(&cassandra::LOAD, "seconds"), Reading(&cassandra::INSERTS, "seconds")),
     ("cassandra-server-cpu", "s", Reading(&cassandra::LOAD, "server CPU"), Reading(&cassandra::INSERTS, "server CPU")),
+    ("sstable-file-size", "MB", Reading(&cassandra::WRITE, "MB"), Reading(&cassandra::STOCK_TOOLS, "MB")),
     ("wide-partition", "MiB", Reading(&cassandra::WIDE_PARTITION, "peak MiB"), Limit(MEMORY_LIMIT_MIB as f64)),
     ("parquet-input", "s", Reading(&cassandra::WRITE_FROM_PARQUET, "seconds"), Reading(&cassandra::WRITE, "seconds")),
     ("json-input", "s", Reading(&cassandra::WRITE_FROM_JSON, "seconds"), Reading(&cassandra::WRITE, "seconds")),
     ("operator-scale", "MiB", Reading(&operator::SCALE, "peak MiB"), Limit(64.0)),
     ("operator-overhead", "s", Reading(&operator::OVERHEAD, "seconds"), Limit(30.0)),
+    ("worker-throughput", "s/GB", Reading(&multi_table::JOBS, "CPU seconds a GB"), Limit(1000.0 / 36.0)),
+    ("plan-25tb", "s", Reading(&growth::PLAN, "seconds"), Limit(60.0)),
+    ("plan-25tb-memory", "MiB", Reading(&growth::PLAN, "peak MiB"), Limit(1024.0)),
+    ("plan-25tb-reads", "/GiB", Reading(&growth::PLAN, "reads a GiB"), Limit(1024.0)),
 ];
 
 enum Side {

@@ -61,13 +61,26 @@ pub fn peak_mebibytes(pid: u32) -> Option<f64> {
     Some(kibibytes / 1024.0)
 }
 
-/// Runs a load in a cgroup whose limit the kernel enforces. The spec does not mention it.
+/// The size of the files below a folder, without Hadoop's hidden checksums.
+pub fn folder_bytes(folder: &Path) -> f64 {
+    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
+    let shown = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')).map(|entry| entry.path());
+    shown.map(|path| if path.is_dir() { folder_bytes(&path) } else { fs::metadata(path).unwrap().len() as f64 }).sum()
+}
+
 pub fn run_with_little_memory(load: &Load) -> Readings {
+    let (_, peak, seconds) = run_limited(load, &[]);
+    vec![("peak MiB", peak), ("seconds", seconds)]
+}
+
+/// Runs in a cgroup whose limit the kernel enforces and the spec does not mention. Gives the peak MiB and the seconds.
+pub fn run_limited(load: &Load, options: &[&str]) -> (Report, f64, f64) {
     let cgroup = Cgroup::create();
     let report = load.folder().join("report.json");
     let mut worker = Command::new("sh");
     worker.args(["-c", r#"echo $$ >"$0/cgroup.procs" && exec "$@""#]).arg(&cgroup.0).arg(binary("bulkload"));
-    worker.args(["run", "--json", "spec.yaml"]).current_dir(load.folder()).stdout(fs::File::create(&report).unwrap());
+    worker.args(["run", "--json", "spec.yaml"]).args(options);
+    worker.current_dir(load.folder()).stdout(fs::File::create(&report).unwrap());
     let mut peak = 0.0;
     let (status, seconds) = timed(|| {
         let mut worker = worker.spawn().expect("sh starts");
@@ -79,8 +92,7 @@ pub fn run_with_little_memory(load: &Load) -> Readings {
         worker.wait().unwrap()
     });
     assert!(status.success(), "in {MEMORY_LIMIT_MIB} MiB, the load ended with {status}");
-    Report::parse(&fs::read_to_string(report).unwrap());
-    vec![("peak MiB", peak), ("seconds", seconds)]
+    (Report::parse(&fs::read_to_string(report).unwrap()), peak, seconds)
 }
 
 struct Cgroup(PathBuf);

@@ -24,11 +24,15 @@ pub struct Workload {
     scratch: TempDir,
     events: OnceCell<Input>,
     wide_partition: OnceCell<Input>,
+    tenfold: OnceCell<Input>,
+    skewed: OnceCell<Input>,
+    sorted: OnceCell<Input>,
 }
 
 impl Workload {
     pub fn new() -> Self {
-        Self { scratch: TempDir::new().unwrap(), events: OnceCell::new(), wide_partition: OnceCell::new() }
+        let [events, wide_partition, tenfold, skewed, sorted] = Default::default();
+        Self { scratch: TempDir::new().unwrap(), events, wide_partition, tenfold, skewed, sorted }
     }
 
     /// The files in `INPUT`, or else `ROWS` events from the example's generator.
@@ -60,6 +64,44 @@ impl Workload {
         folder
     }
 
+    /// Ten copies of the events, each with another last digit in its keys.
+    pub fn tenfold(&self) -> &Input {
+        self.tenfold.get_or_init(|| {
+            self.derive("tenfold", 10, |copy, lines| {
+                for line in lines {
+                    let end = line.find(',').expect("several columns");
+                    line.replace_range(end - 1..end, &copy.to_string());
+                }
+            })
+        })
+    }
+
+    /// Half of the keys start alike.
+    pub fn skewed(&self) -> &Input {
+        let skew =
+            |_, lines: &mut [String]| lines.iter_mut().step_by(2).for_each(|line| line.replace_range(..4, "7777"));
+        self.skewed.get_or_init(|| self.derive("skewed", 1, skew))
+    }
+
+    pub fn sorted(&self) -> &Input {
+        self.sorted.get_or_init(|| self.derive("sorted", 1, |_, lines| lines.sort_unstable()))
+    }
+
+    /// Writes the events' lines `copies` times, in four files each, as `change` leaves them.
+    fn derive(&self, name: &str, copies: usize, change: impl Fn(usize, &mut [String])) -> Input {
+        let folder = self.scratch.path().join(name);
+        fs::create_dir(&folder).unwrap();
+        let mut lines: Vec<_> = lines_in(&self.events().folder).collect();
+        for copy in 0..copies {
+            change(copy, &mut lines);
+            for (part, lines) in lines.chunks(lines.len().div_ceil(4)).enumerate() {
+                fs::write(folder.join(format!("{copy}-{part}.csv")), format!("{COLUMNS}\n{}\n", lines.join("\n")))
+                    .unwrap();
+            }
+        }
+        Input::read(folder)
+    }
+
     /// One partition with a row of 1,000 bytes for every two events, in scattered order: 2 GB at the usual size.
     pub fn wide_partition(&self) -> &Input {
         const PAYLOAD_BYTES: usize = 1000;
@@ -72,7 +114,7 @@ impl Workload {
             let noise = hex::encode((0..1 << 20).map(|_| random.random()).collect::<Vec<u8>>());
             let mut file = BufWriter::new(File::create(folder.join("wide.csv")).unwrap());
             writeln!(file, "{WIDE_COLUMNS}").unwrap();
-            let rows = self.events().digest(1).rows.div_ceil(2);
+            let rows = self.events().rows().div_ceil(2);
             for row in 0..rows {
                 let payload = &noise[random.random_range(0..noise.len() - PAYLOAD_BYTES)..][..PAYLOAD_BYTES];
                 writeln!(file, "everyone,{},{payload}", row * LARGE_PRIME % rows).unwrap();
@@ -100,18 +142,19 @@ struct Digest {
 impl Input {
     fn read(folder: PathBuf) -> Self {
         let mut slices = [Digest::default(); 256];
-        for path in csv_files(&folder) {
-            for line in BufReader::new(File::open(path).unwrap()).lines().skip(1) {
-                let line = line.unwrap();
-                let key = line.split_once(',').expect("several columns").0;
-                let mut checksum = flate2::Crc::new();
-                checksum.update(line.as_bytes());
-                let slice = &mut slices[usize::from(token(key.as_bytes()).to_be_bytes()[0])];
-                slice.rows += 1;
-                slice.sum += u64::from(checksum.sum());
-            }
+        for line in lines_in(&folder) {
+            let key = line.split_once(',').expect("several columns").0;
+            let mut checksum = flate2::Crc::new();
+            checksum.update(line.as_bytes());
+            let slice = &mut slices[usize::from(token(key.as_bytes()).to_be_bytes()[0])];
+            slice.rows += 1;
+            slice.sum += u64::from(checksum.sum());
         }
         Self { folder, slices }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.digest(1).rows
     }
 
     fn digest(&self, step: usize) -> Digest {
@@ -128,7 +171,9 @@ impl Input {
     }
 }
 
-fn csv_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
+/// Of the CSV files, without their headers.
+fn lines_in(folder: &Path) -> impl Iterator<Item = String> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.extension().is_some_and(|extension| extension == "csv"))
+    let files = paths.filter(|path| path.extension().is_some_and(|extension| extension == "csv"));
+    files.flat_map(|path| BufReader::new(File::open(path).unwrap()).lines().skip(1)).map(Result::unwrap)
 }
