@@ -119,7 +119,7 @@ impl Input for Files {
                 return Err(Error::new(Reason::MissingInput, cause).at("waitFor"));
             }
             if attempt == 0 {
-                tracing::info!("waiting up to {timeout} for {}", marker.location);
+                tracing::warn!("waiting up to {timeout} for {}", marker.location);
             }
             tokio::time::sleep_until(deadline.min(Instant::now() + pause)).await;
             pause = LONGEST_PAUSE.min(pause * 2);

@@ -176,7 +176,8 @@ def past_the_limits(folder):
     (folder / "wide.csv").write_text("k" + ",c" * 7_000_000 + "\n")
     (folder / "window.csv.zst").write_bytes(bytes.fromhex("28b52ffd00a0") + bytes.fromhex("110000") + b"k\n")
 
-    pq.write_table(pa.table({"k": ["x" * (200 * MIB)]}), folder / "page.parquet", compression="zstd", write_statistics=False)
+    one_page = {"use_dictionary": False, "data_page_size": 1024 * MIB, "write_statistics": False}
+    pq.write_table(pa.table({"k": ["x" * MIB] * 200}), folder / "page.parquet", compression="zstd", **one_page)
     pq.write_table(pa.table({"k": ["x" * (17 * MIB)]}), folder / "record.parquet", compression="zstd")
     deep = "x"
     for _ in range(40):
