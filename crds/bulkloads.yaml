@@ -449,11 +449,35 @@ spec:
                     load:
                       description: How the files are handed to the cluster. Changing it starts no run.
                       properties:
+                        blockingStoreFiles:
+                          description: "The RegionServers' `hbase.hstore.blockingStoreFiles`, for tables that do not set their own. Default: 16."
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        concurrency:
+                          description: "The most load calls or streams that the whole run has under way. Default: one for each server from each pod."
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
                         ignoreNodes:
                           description: Addresses of Cassandra nodes to leave out. They need a repair afterwards.
                           items:
                             type: string
                           type: array
+                        maxBytesPerNode:
+                          description: >-
+                            Stops the run before anything is loaded if one server would get more than this,
+                            such as `200Gi`.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        maxBytesPerSecond:
+                          description: "The most bytes a second that the cluster gets from the whole run, each replica's copy counted, such as `200Mi`. Default: 128 MiB for each server."
+                          nullable: true
+                          x-kubernetes-int-or-string: true
                       type: object
                     name:
                       description: The target's name in reports and errors.

@@ -27,6 +27,9 @@ pub const EXIT_TRANSIENT: u8 = 1;
 /// The exit code of a failure that every attempt would meet.
 pub const EXIT_PERMANENT: u8 = 2;
 
+/// Stands in front of a failure's own reason once tables may have been touched.
+pub const PARTIALLY_LOADED: &str = "PartiallyLoaded";
+
 /// A step of a run. Each is one Job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -118,6 +121,8 @@ pub struct Outcome {
     /// What a person should know about a run that goes on: the first bad records, nodes that need a repair.
     pub notes: Vec<String>,
     pub failure: Option<Failure>,
+    /// With a failure: the execution can't be finished, so a retry must start at plan.
+    pub abandoned: bool,
 }
 
 /// A run's counts, over all sources and tables.
@@ -170,8 +175,12 @@ pub enum Reason {
     Unavailable,
     /// A staged object is missing or damaged.
     CorruptStaging,
-    /// The database refused the files, or the table changed under the run.
+    /// The files would swamp the cluster, so none was loaded.
+    TooLarge,
+    /// The database refused the files.
     LoadFailed,
+    /// The table was dropped, or altered so that the files no longer fit it.
+    TableChanged,
     /// A loaded cell did not read back.
     VerificationFailed,
     /// A fault of this program.
@@ -181,5 +190,11 @@ pub enum Reason {
 impl Reason {
     pub fn exit_code(self) -> u8 {
         if self == Reason::Unavailable { EXIT_TRANSIENT } else { EXIT_PERMANENT }
+    }
+
+    /// Whether what the execution has pinned or staged is at fault, so that only a new one can succeed.
+    pub fn spoils_execution(self) -> bool {
+        use Reason::*;
+        matches!(self, MissingInput | BadInput | BadRecords | CorruptStaging | TableChanged | VerificationFailed)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +67,21 @@ pub struct Cassandra {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct LoadSettings {
+    /// The most bytes a second that the cluster gets from the whole run, each replica's copy counted, such as `200Mi`.
+    /// Default: 128 MiB for each server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_bytes_per_second: Option<Quantity>,
+    /// The most load calls or streams that the whole run has under way. Default: one for each server from each pod.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub concurrency: Option<u32>,
+    /// Stops the run before anything is loaded if one server would get more than this, such as `200Gi`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_bytes_per_node: Option<Quantity>,
+    /// The RegionServers' `hbase.hstore.blockingStoreFiles`, for tables that do not set their own. Default: 16.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub blocking_store_files: Option<u32>,
     /// Addresses of Cassandra nodes to leave out. They need a repair afterwards.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignore_nodes: Vec<String>,

@@ -11,7 +11,7 @@
 
 use bulkload_crds::{
     BulkLoadRun, BulkLoadRunStatus, BulkLoadSpec, Duration, Phase, StageStatus,
-    protocol::{Outcome, Stage},
+    protocol::{Outcome, PARTIALLY_LOADED, Reason, Stage},
 };
 use chrono::TimeDelta;
 use indicatif::BinaryBytes;
@@ -47,7 +47,8 @@ pub fn spec<'a>(run: &'a BulkLoadRun, status: &'a BulkLoadRunStatus) -> &'a Bulk
     status.refreshed.as_deref().unwrap_or(&run.spec.snapshot)
 }
 
-/// Starts a new run, or resumes a failed one at the stage where it stopped. `current` is its BulkLoad's spec.
+/// Starts a new run, or resumes a failed one at the stage where it stopped, unless its execution was abandoned.
+/// `current` is its BulkLoad's spec.
 pub fn start(run: &BulkLoadRun, current: Option<&BulkLoadSpec>, settings: &Settings, now: Time) -> Decision {
     let mut progress = Progression::of(run, now);
     let status = &mut progress.status;
@@ -59,6 +60,7 @@ pub fn start(run: &BulkLoadRun, current: Option<&BulkLoadSpec>, settings: &Setti
     // in status because whoever may create a run must not choose what its pods execute.
     if status.plan.is_none() {
         status.image = settings.worker_image.clone();
+        (status.progress.stage, status.stages) = (None, Vec::new());
     }
     status.retries = granted_retries(run);
     (status.phase, status.start_time, status.completion_time) = (Some(Phase::Running), Some(now), None);
@@ -184,7 +186,7 @@ impl<'a> Progression<'a> {
 
     fn absorb(&mut self, outcome: Outcome) {
         let status = &mut self.status;
-        status.plan = outcome.plan.or(status.plan.take());
+        status.plan = outcome.plan.or(status.plan.take()).filter(|_| !outcome.abandoned);
         status.rejects = outcome.rejects.or(status.rejects.take());
         status.progress.totals = outcome.totals.or(status.progress.totals.take());
         for note in outcome.notes {
@@ -222,7 +224,18 @@ impl<'a> Progression<'a> {
     }
 
     fn fail(self, reason: &str, message: String, step: Option<Step>) -> Decision {
-        let health = Health::new(State::Stalled, reason, format!("{} failed: {message}", self.stage()));
+        let stage = self.stage();
+        let has_begun = matches!(stage, Stage::Load | Stage::Verify) && reason != format!("{:?}", Reason::TooLarge);
+        let health = if has_begun {
+            let tasks = &self.status.progress.tasks;
+            Health::new(
+                State::Stalled,
+                PARTIALLY_LOADED,
+                format!("{stage} failed at {tasks} tasks: {reason}: {message}"),
+            )
+        } else {
+            Health::new(State::Stalled, reason, format!("{stage} failed: {message}"))
+        };
         self.end(Phase::Failed, health, step)
     }
 

@@ -217,3 +217,24 @@ fn a_failed_job_is_explained_by_its_most_telling_pod() {
         assert!(reason == expected_reason && message.contains(expected_text), "{reason}: {message}");
     }
 }
+
+#[test]
+fn a_failure_once_loading_has_begun_is_a_partial_load_and_an_abandoned_execution_is_planned_anew() {
+    for (cause, abandoned, reason, resumed_at) in [
+        ("TooLarge", false, "TooLarge", Stage::Load),
+        ("OutOfMemory", false, "PartiallyLoaded", Stage::Load),
+        ("CorruptStaging", true, "PartiallyLoaded", Stage::Plan),
+    ] {
+        let mut run = Run::scanning("", 1);
+        for outcome in [json!({}), json!({"completions": {"write": 1, "load": 3}}), json!({})] {
+            run.report(outcome);
+        }
+        let outcome = from_value(json!({"abandoned": abandoned})).unwrap();
+        run.see(1, Observed::Failed { reason: cause.into(), message: "why".into(), outcome });
+        let Health { reason: found, message, .. } = run.health();
+        assert!(found == reason && message.ends_with("why") && format!("{found} {message}").contains(cause));
+
+        run.run.status = Some(decide::start(&run.run, None, &settings(), run.now).status);
+        assert_eq!((run.status().progress.stage, run.assignment().plan.is_none()), (Some(resumed_at), abandoned));
+    }
+}

@@ -130,11 +130,28 @@ impl Ring {
         self.spans.iter().map(|span| (span.start, self.replicas_in(span)))
     }
 
-    /// `None` unless all the tokens have the same replicas.
-    pub fn replicas_of(&self, tokens: RangeInclusive<Token>) -> Option<Vec<&Node>> {
-        let span_of = |token: &Token| self.spans.partition_point(|span| span.start <= *token) - 1;
-        let first = span_of(tokens.start());
-        (first == span_of(tokens.end())).then(|| self.replicas_in(&self.spans[first]))
+    pub fn replicas_of(&self, token: Token) -> Vec<&Node> {
+        self.replicas_in(&self.spans[self.span_of(token)])
+    }
+
+    /// Each node that owns some of the tokens, once for each longest stretch of them: its first token and its last.
+    pub fn shares_of(&self, tokens: RangeInclusive<Token>) -> Vec<(&Node, (Token, Token))> {
+        let mut shares: Vec<(usize, (Token, Token))> = Vec::new();
+        for index in self.span_of(*tokens.start())..=self.span_of(*tokens.end()) {
+            let first = self.spans[index].start.max(*tokens.start());
+            let last = self.spans.get(index + 1).map_or(Token::MAX, |next| next.start - 1).min(*tokens.end());
+            for &node in &self.spans[index].replicas {
+                match shares.iter_mut().find(|(owner, (_, end))| *owner == node && end.checked_add(1) == Some(first)) {
+                    Some((_, (_, end))) => *end = last,
+                    None => shares.push((node, (first, last))),
+                }
+            }
+        }
+        shares.into_iter().map(|(node, tokens)| (&self.nodes[node], tokens)).collect()
+    }
+
+    fn span_of(&self, token: Token) -> usize {
+        self.spans.partition_point(|span| span.start <= token) - 1
     }
 
     fn replicas_in(&self, span: &Span) -> Vec<&Node> {
@@ -231,9 +248,14 @@ mod tests {
     fn a_token_belongs_to_the_node_whose_range_it_ends_and_the_ring_wraps() {
         let ring = ring(THREE, "SimpleStrategy", &[("replication_factor", "1")]).unwrap();
         assert_eq!(spans(&ring), [(Token::MIN, vec![1]), (1, vec![2]), (11, vec![3]), (21, vec![1])]);
-        assert_eq!(ring.replicas_of(-50..=0).map(numbers), Some(vec![1]));
-        assert_eq!(ring.replicas_of(0..=1).map(numbers), None);
-        assert_eq!(ring.replicas_of(0..=21).map(numbers), None);
+        assert_eq!([0, 1].map(|token| numbers(ring.replicas_of(token))), [[1], [2]]);
+    }
+
+    #[test]
+    fn a_node_gets_each_longest_stretch_of_a_range_that_it_owns() {
+        let ring = ring(THREE, "SimpleStrategy", &[("replication_factor", "2")]).unwrap();
+        let shares = ring.shares_of(-5..=15).into_iter().map(|(node, tokens)| (node.host_id.as_u128(), tokens));
+        assert_eq!(shares.collect::<Vec<_>>(), [(1, (-5, 0)), (2, (-5, 10)), (3, (1, 15)), (1, (11, 15))]);
     }
 
     #[test]
@@ -248,7 +270,7 @@ mod tests {
         assert_eq!(spans(&two), [(Token::MIN, vec![1, 3]), (1, vec![2, 3]), (11, vec![3, 1])]);
         let four: &[(_, _, &[Token])] = &[("a", "r1", &[1]), ("a", "r1", &[2]), ("a", "r1", &[3]), ("a", "r2", &[4])];
         let three = ring(four, "NetworkTopologyStrategy", &[("a", "3")]).unwrap();
-        assert_eq!(three.replicas_of(1..=1).map(numbers), Some(vec![1, 2, 4]));
+        assert_eq!(numbers(three.replicas_of(1)), [1, 2, 4]);
     }
 
     #[test]

@@ -113,6 +113,7 @@ messages! {
         1 tables: Vec<TableSchema>, [message, repeated];
     }
     TableSchema {
+        2 attributes: Vec<BytesPair>, [message, repeated];
         3 families: Vec<FamilySchema>, [message, repeated];
     }
     FamilySchema {
@@ -223,6 +224,17 @@ messages! {
     }
     LoadResponse {
         1 loaded: bool, [bool, required];
+    }
+    StoreFilesRequest {
+        1 region: RegionSpecifier, [message, required];
+        2 family: Vec<u8>, [bytes = "vec", required];
+    }
+    StoreFilesResponse {
+        1 paths: Vec<String>, [string, repeated];
+    }
+    CompactRequest {
+        1 region: RegionSpecifier, [message, required];
+        3 family: Vec<u8>, [bytes = "vec", required];
     }
     CleanUpLoadRequest {
         1 token: String, [string, required];

@@ -14,10 +14,11 @@ use crate::{
     stage::{
         Context, Request, Share,
         cut::{self, Cut},
-        deliver, finish,
+        deliver, failure, finish,
         plan::{self, Caller, Planned},
         scan, write,
     },
+    staging::Staging,
 };
 
 pub async fn run(stage: Stage) -> Result<()> {
@@ -75,18 +76,36 @@ fn planned(planned: Planned) -> Outcome {
 async fn proceed(stage: Stage, request: Request, key: &str, outcome: &mut Outcome) -> Result<()> {
     let staging = request.staging().await?;
     // A pod that outlived its Job, or a clean that is run again, finds the execution finished.
-    if let Some(receipt) = finish::resume_clean(&staging, key).await? {
-        *outcome = Outcome { finished: true, ..reporting(receipt) };
-        return Ok(());
-    }
-    let rejects = staging.rejects(key).to_string();
-    let context = Context::open(request, staging, key).await?;
-    let result = work(stage, &context).await;
-    if result.as_ref().is_err_and(|error| error.reason == Reason::BadRecords) {
-        outcome.rejects = Some(rejects);
-    }
-    *outcome = result?;
+    let finished = async || {
+        let receipt = finish::resume_clean(&staging, key).await?;
+        Ok::<_, Error>(receipt.map(|receipt| Outcome { finished: true, ..reporting(receipt) }))
+    };
+    let attempt = async {
+        match finished().await? {
+            Some(outcome) => Ok(outcome),
+            None => work(stage, &Context::open(request, staging.clone(), key).await?).await,
+        }
+    };
+    *outcome = match attempt.await {
+        Ok(outcome) => outcome,
+        Err(error) => match finished().await {
+            Ok(Some(outcome)) => outcome,
+            _ => return Err(explain(error, stage, &staging, key, outcome).await),
+        },
+    };
     Ok(())
+}
+
+async fn explain(mut error: Error, stage: Stage, staging: &Staging, key: &str, outcome: &mut Outcome) -> Error {
+    let root = staging.run(key);
+    outcome.rejects = (error.reason == Reason::BadRecords).then(|| staging.rejects(key).to_string());
+    outcome.abandoned = failure::abandon_for(&root, &error).await;
+    if matches!(stage, Stage::Load | Stage::Verify)
+        && let Some(summary) = failure::loaded_so_far(&root).await
+    {
+        error.message = format!("{error}; {summary}");
+    }
+    error
 }
 
 async fn work(stage: Stage, context: &std::sync::Arc<Context>) -> Result<Outcome> {

@@ -6,17 +6,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bulkload_crds::protocol::Stage;
-use bytes::Bytes;
+use bulkload_crds::protocol::{PARTIALLY_LOADED, Stage};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
-    error::{Error, Reason, Result},
+    error::{Error, Result},
     report::{Report, StageReport},
     stage::{
         Context, Request, Share, cut,
-        deliver::{self, ABANDONED_PATH, Seal},
-        finish,
+        deliver::{self, Seal},
+        failure, finish,
         plan::{self, Caller, Planned},
         scan, write,
     },
@@ -35,15 +34,17 @@ pub async fn run(request: Request, loads: bool) -> Result<Report> {
         },
         Planned::Resumed(context) => {
             eprintln!("resuming with the files in {}", context.root);
-            let cut = cut::Cut::read(&context.root).await?;
-            (context, cut)
+            match cut::Cut::read(&context.root).await {
+                Ok(cut) => (context, cut),
+                Err(error) => return recover(&context, error).await,
+            }
         }
         Planned::Finished { receipt, .. } => return Ok(receipt),
     };
     let mut report = if loads {
         match load_files(&context, &cut, &mut clock).await {
             Ok(report) => report,
-            Err(error) => return Err(explain_partial_load(&context, error).await),
+            Err(error) => recover(&context, error).await?,
         }
     } else {
         clock.time(Stage::Clean, |_| finish::keep_files(&context, &cut)).await?
@@ -77,13 +78,18 @@ async fn load_files(context: &Context, cut: &cut::Cut, clock: &mut Clock) -> Res
     clock.time(Stage::Clean, |_| finish::clean(context, cut)).await
 }
 
-async fn explain_partial_load(context: &Context, error: Error) -> Error {
-    // Bad input, this late, is cells whose TTL ran out while the files waited.
-    let files_are_suspect =
-        matches!(error.reason, Reason::VerificationFailed | Reason::CorruptStaging | Reason::BadInput);
-    let abandoned = files_are_suspect && context.root.child(ABANDONED_PATH).create(Bytes::new()).await.is_ok();
+/// Adds to the error what the tables hold and what a retry does, unless another process has finished the execution.
+async fn recover(context: &Context, error: Error) -> Result<Report> {
+    if let Ok(Some(receipt)) = finish::resume_clean(&context.staging, &context.plan.execution.key).await {
+        return Ok(receipt);
+    }
+    let state = match failure::loaded_so_far(&context.root).await {
+        Some(summary) => format!("{PARTIALLY_LOADED}: the tables may be partly loaded; {summary}"),
+        None => "no file of this execution has been loaded".into(),
+    };
+    let abandoned = failure::abandon_for(&context.root, &error).await;
     let next = if abandoned { "loads everything anew" } else { "resumes with the same files" };
-    Error { message: format!("{error}\nthe tables may be partly loaded; the same command {next}"), ..error }
+    Err(Error { message: format!("{error}\n{state}\nthe same command {next}"), ..error })
 }
 
 /// Times the stages, and shows each as a bar on a terminal or as a line elsewhere.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     Context, FETCHES, Share,
+    admission::Admission,
     cut::Cut,
     write::{self, WriteManifest},
 };
@@ -15,13 +16,11 @@ use crate::{
     error::{At, Error, Result},
     staging,
     storage::Location,
-    target::{Delivery, Loaded, Store, Verified},
+    target::{Delivery, Limits, Loaded, Throttle, Verified},
 };
 
 /// How many servers one process talks to at a time.
 pub const SERVERS_AT_ONCE: usize = 8;
-/// Marks an execution that `bulkload run` must not resume, because its own files are at fault.
-pub const ABANDONED_PATH: &str = "abandoned";
 
 /// Every table's files are complete, and its books balance. Nothing is loaded without it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,7 +79,19 @@ pub const VERIFY: &str = "verify";
 
 pub async fn load(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
     Seal::make(context, cut).await?;
-    each_delivery::<Loaded>(context, cut, share, LOAD, async |store, delivery| store.load(delivery).await).await
+    let limits: Vec<_> = context.request.spec.targets.iter().map(|target| Limits::of(&target.load)).try_collect()?;
+    let admission = Admission::obtain(context, cut, &limits).await?;
+    let deal = |(target, limits)| admission.deal(target, limits, share.index, share.of);
+    let (own, throttles): (Vec<_>, Vec<_>) =
+        limits.iter().enumerate().map(deal).map(|(own, allowance)| (own, Throttle::new(allowance))).unzip();
+    // Each target has its own limits, so none should wait for another.
+    let turns = own.iter().flat_map(|own| own.iter().enumerate()).sorted().map(|(_, &destination)| destination);
+    let work = each_delivery::<Loaded>(context, cut, (turns.collect(), share), LOAD, async |table, delivery| {
+        context.tables[table].store.load(delivery, &throttles[context.plan.tables[table].target]).await
+    });
+    // By name alone, since one cluster has many addresses.
+    let tables = context.tables.iter().map(|table| table.layout.folder()).collect();
+    context.staging.locking(&context.plan.execution.key, tables, work).await
 }
 
 pub async fn verify(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
@@ -88,14 +99,22 @@ pub async fn verify(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
     if depth == Verify::None {
         return Ok(());
     }
-    each_delivery::<Verified>(context, cut, share, VERIFY, async |store, delivery| store.verify(delivery, depth).await)
-        .await
+    let own = share.tasks(cut.destinations.len());
+    each_delivery::<Verified>(context, cut, (own, share), VERIFY, async |table, delivery| {
+        context.tables[table].store.verify(delivery, depth).await
+    })
+    .await
 }
 
-/// What `step` committed for each destination. A destination without it is an error.
-pub async fn results<T: DeserializeOwned>(root: &Location, cut: &Cut, step: &str) -> Result<Vec<Done<T>>> {
-    let read = async |number| staging::read::<Vec<Done<T>>>(&root.child(format!("{step}/{number}.json"))).await;
-    stream::iter(0..cut.destinations.len()).map(read).buffered(FETCHES).try_concat().await
+/// What `step` committed for each table and destination. One without it is an error.
+pub async fn results<T: DeserializeOwned>(root: &Location, step: &str) -> Result<Vec<Done<T>>> {
+    let Admission { consignments } = staging::read(&Admission::location(root)).await?;
+    let locations = consignments.into_iter().map(|it| done_location(root, step, it.destination, it.table));
+    stream::iter(locations).map(async |location| staging::read(&location).await).buffered(FETCHES).try_collect().await
+}
+
+pub(super) fn done_location(root: &Location, step: &str, destination: usize, table: usize) -> Location {
+    root.child(format!("{step}/{destination}-{table}.json"))
 }
 
 /// Servers go side by side, and a server's tables one after another. One server's failure does not stop the others,
@@ -103,9 +122,9 @@ pub async fn results<T: DeserializeOwned>(root: &Location, cut: &Cut, step: &str
 async fn each_delivery<T: Serialize + DeserializeOwned>(
     context: &Context,
     cut: &Cut,
-    share: &Share,
+    (destinations, share): (Vec<usize>, &Share),
     step: &str,
-    work: impl AsyncFn(&dyn Store, &Delivery<'_>) -> Result<T>,
+    work: impl AsyncFn(usize, &Delivery<'_>) -> Result<T>,
 ) -> Result<()> {
     let root = &context.root;
     let deliver = async |number: usize| {
@@ -115,29 +134,29 @@ async fn each_delivery<T: Serialize + DeserializeOwned>(
             let own = manifest.files.into_iter().filter(|(server, _)| *server == destination.server);
             own.map(move |(_, file)| (manifest.table, file))
         });
-        let mut all = Vec::new();
         for (table, files) in files.into_group_map().into_iter().sorted_by_key(|(table, _)| *table) {
-            let location = root.child(format!("{step}/{number}-{table}.json"));
-            if let Some(done) = staging::find(&location).await? {
-                all.push(done);
+            let location = done_location(root, step, number, table);
+            if location.head().await?.is_some() {
                 continue;
             }
             let (bound, journal) = (&context.tables[table], root.child(format!("journal/{number}-{table}")));
             let delivery =
                 Delivery { table: &context.plan.tables[table].table, root, files: &files, journal: &journal };
             let started = Utc::now();
-            let result = work(bound.store.as_ref(), &delivery).await.at(&bound.place)?;
-            all.push(staging::commit(&location, Done { table, started, ended: Utc::now(), result }).await?);
+            let result = work(table, &delivery).await.at(&bound.place)?;
+            staging::commit(&location, Done { table, started, ended: Utc::now(), result }).await?;
         }
-        staging::commit(&root.child(format!("{step}/{number}.json")), all).await?;
         share.progress.inc(1);
         Ok(())
     };
-    let tasks = stream::iter(share.tasks(cut.destinations.len()));
-    tasks.map(deliver).buffer_unordered(SERVERS_AT_ONCE).collect::<Vec<Result<()>>>().await.into_iter().collect()
+    share.progress.set_length(destinations.len() as u64);
+    let outcomes: Vec<Result<()>> =
+        stream::iter(destinations).map(deliver).buffer_unordered(SERVERS_AT_ONCE).collect().await;
+    // One that another attempt would meet too says the most.
+    outcomes.into_iter().filter_map(Result::err).max_by_key(|error| error.reason.exit_code()).map_or(Ok(()), Err)
 }
 
-fn write_manifests(root: &Location, tasks: Vec<usize>) -> stream::BoxStream<'_, Result<WriteManifest>> {
+pub(super) fn write_manifests(root: &Location, tasks: Vec<usize>) -> stream::BoxStream<'_, Result<WriteManifest>> {
     let read = move |task| async move { staging::read(&write::manifest_location(root, task)).await };
     Box::pin(stream::iter(tasks).map(read).buffered(FETCHES))
 }

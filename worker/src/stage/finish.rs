@@ -9,21 +9,21 @@ use super::{
     Context,
     cut::Cut,
     deliver::{self, Done, Seal},
-    write,
+    failure, write,
 };
 use crate::{
     error::Result,
     report::{NodeReport, Rate, Report, TableReport, TargetReport, VerifiedCells},
-    staging::{self, Staging},
+    staging::{self, Execution, Staging},
     target::{Loaded, NodeLoad, Verified},
 };
 
 /// Fails unless every load and every verification has been committed.
 pub async fn clean(context: &Context, cut: &Cut) -> Result<Report> {
     let mut report = files_report(context, cut).await?;
-    let loads: Vec<Done<Loaded>> = deliver::results(&context.root, cut, deliver::LOAD).await?;
+    let loads: Vec<Done<Loaded>> = deliver::results(&context.root, deliver::LOAD).await?;
     let verifies = context.request.spec.verify != Verify::None;
-    let checks = if verifies { deliver::results(&context.root, cut, deliver::VERIFY).await? } else { Vec::new() };
+    let checks = if verifies { deliver::results(&context.root, deliver::VERIFY).await? } else { Vec::new() };
     for (index, table) in report.tables.iter_mut().enumerate() {
         let own_checks = checks.iter().filter(|done: &&Done<Verified>| done.table == index).map(|done| &done.result);
         add_load(table, &loads.iter().filter(|done| done.table == index).collect_vec(), &own_checks.collect_vec());
@@ -43,16 +43,44 @@ pub async fn clean(context: &Context, cut: &Cut) -> Result<Report> {
     report.notes.extend(loads.iter().flat_map(|done| &done.result.notes).unique().cloned());
 
     let key = &context.plan.execution.key;
+    sweep(&context.staging, &context.plan.execution).await?;
     let receipt = staging::commit(&context.staging.receipt(key), report).await?;
-    context.root.remove_folder().await?;
+    remove(&context.staging, key).await?;
     Ok(receipt)
+}
+
+/// Removes what earlier tries at this very load left, which nothing can resume, and finishes an interrupted clean.
+async fn sweep(staging: &Staging, finished: &Execution) -> Result<()> {
+    let mut execution = finished.clone();
+    loop {
+        for key in staging.rivals(&execution).await? {
+            staging.run(&key).remove_folder().await?;
+        }
+        let Some(previous) = staging.previous(&execution).await? else { return Ok(()) };
+        let root = staging.run(&previous.key);
+        if staging.receipt(&previous.key).head().await?.is_some() {
+            return remove(staging, &previous.key).await;
+        }
+        if previous.identity != finished.identity {
+            return Ok(());
+        }
+        if root.child(Seal::PATH).head().await?.is_none() || failure::is_abandoned(&root).await? {
+            remove(staging, &previous.key).await?;
+        }
+        execution = previous;
+    }
+}
+
+async fn remove(staging: &Staging, key: &str) -> Result<()> {
+    let (tickets, root) = (staging.tickets(key), staging.run(key));
+    tokio::try_join!(tickets.remove_folder(), root.remove_folder()).map(drop)
 }
 
 /// The receipt of an execution whose clean has begun, which this finishes.
 pub async fn resume_clean(staging: &Staging, key: &str) -> Result<Option<Report>> {
     let receipt = staging::find(&staging.receipt(key)).await?;
     if receipt.is_some() {
-        staging.run(key).remove_folder().await?;
+        remove(staging, key).await?;
     }
     Ok(receipt)
 }

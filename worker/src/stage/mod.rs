@@ -9,12 +9,16 @@
 //! cut.json                        cut: the sources' books, the write tasks and who loads what
 //! write/<task>.json               write: counts, and the store files
 //! sealed.json                     every table's files are complete and its books balance
-//! load/<server>.json              load, and likewise verify/; beside it one for each table, to resume from
+//! admitted.json                   the clusters can take them: what each node gets
+//! load/<server>-<table>.json      load, and likewise verify/; journal/ has the steps of one that is under way
+//! abandoned                       a retry must start a new execution
 //! ```
 
+mod admission;
 mod context;
 pub mod cut;
 pub mod deliver;
+pub mod failure;
 pub mod finish;
 mod lookup;
 pub mod plan;

@@ -6,12 +6,7 @@ use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{
-    Context, Request, blocking,
-    deliver::{ABANDONED_PATH, Seal},
-    lookup,
-    survey::Survey,
-};
+use super::{Context, Request, blocking, deliver::Seal, failure, lookup, survey::Survey};
 use crate::{
     error::{At, Error, Reason, Result},
     mapping::MAX_PIECES,
@@ -110,12 +105,14 @@ async fn find_or_make(request: Request, caller: Caller<'_>) -> Result<Planned> {
             // Clean writes the receipt before it removes the plan, so looking in the other order misses neither.
             let has_plan = staging.run(&latest.key).child(Plan::PATH).head().await?.is_some();
             let is_ours = latest.identity == *identity;
-            match staging::find(&staging.receipt(&latest.key)).await? {
+            match staging::find_intact(&staging.receipt(&latest.key)).await? {
                 Some(receipt) if is_ours || latest.identity.starts_with(receipt_prefix) => {
                     return Ok(Planned::Finished { key: latest.key.clone(), receipt });
                 }
                 None if is_ours && has_plan => {
-                    return Context::open(request, staging, &latest.key).await.map(Planned::Resumed);
+                    if let Some(resumed) = resume(&request, &staging, latest).await? {
+                        return Ok(resumed);
+                    }
                 }
                 _ => {}
             }
@@ -130,8 +127,9 @@ async fn find_or_make(request: Request, caller: Caller<'_>) -> Result<Planned> {
         if let (Caller::Command { loads: true }, Some(latest)) = (&caller, &latest)
             && latest.identity == execution.identity
             && awaits_loading(&staging, latest).await?
+            && let Some(resumed) = resume(&request, &staging, latest).await?
         {
-            return Context::open(request, staging, &latest.key).await.map(Planned::Resumed);
+            return Ok(resumed);
         }
 
         let root = staging.run(&execution.key);
@@ -152,7 +150,15 @@ pub async fn survey(
     wait: bool,
 ) -> Result<Survey> {
     let root = staging.run(&execution.key);
-    let survey = Survey::new(request, execution, loads.then(|| root.child("probe")).as_ref(), wait).await;
+    let probes = loads.then(|| root.child("probe"));
+    let survey = async {
+        let survey = Survey::new(request, execution, probes.as_ref(), wait).await?;
+        if let Some(probes) = &probes {
+            staging::check_conditional_writes(&probes.child("condition")).await.at("staging")?;
+        }
+        Ok(survey)
+    };
+    let survey: Result<Survey> = survey.await;
     let removed = if loads { root.remove_folder().await.at("staging") } else { Ok(()) };
     survey.and_then(|survey| removed.map(|()| survey))
 }
@@ -164,11 +170,21 @@ fn content_identity(request: &Request, survey: &Survey, loads: bool) -> Result<S
     Ok(format!("command-{}", hex::encode(&digest[..16])))
 }
 
+/// `None` if the execution has been abandoned, or must be.
+async fn resume(request: &Request, staging: &Staging, execution: &Execution) -> Result<Option<Planned>> {
+    let root = staging.run(&execution.key);
+    if failure::is_abandoned(&root).await? {
+        return Ok(None);
+    }
+    match Context::open(request.clone(), staging.clone(), &execution.key).await {
+        Err(error) if failure::abandon_for(&root, &error).await => Ok(None),
+        opened => opened.map(|context| Some(Planned::Resumed(context))),
+    }
+}
+
 async fn awaits_loading(staging: &Staging, execution: &Execution) -> Result<bool> {
     let root = staging.run(&execution.key);
-    Ok(root.child(Seal::PATH).head().await?.is_some()
-        && root.child(ABANDONED_PATH).head().await?.is_none()
-        && staging.receipt(&execution.key).head().await?.is_none())
+    Ok(root.child(Seal::PATH).head().await?.is_some() && staging.receipt(&execution.key).head().await?.is_none())
 }
 
 async fn write_plan(

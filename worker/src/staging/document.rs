@@ -54,6 +54,11 @@ pub async fn find<T: DeserializeOwned>(location: &Location) -> Result<Option<T>>
     location.get().await?.map(|bytes| decode(&bytes).at(location)).transpose()
 }
 
+/// [`find`], for a document that can be done without: a damaged one counts as absent.
+pub async fn find_intact<T: DeserializeOwned>(location: &Location) -> Result<Option<T>> {
+    Ok(location.get().await?.and_then(|bytes| decode(&bytes).ok()))
+}
+
 pub async fn read<T: DeserializeOwned>(location: &Location) -> Result<T> {
     find(location).await?.ok_or_else(|| Error::new(Reason::CorruptStaging, "it is missing").at(location))
 }

@@ -5,16 +5,21 @@
 //! runs/<key>/                       an execution's plan, runs, files and journal, until it is cleaned
 //! rejects/<key>/<task>.jsonl        its bad records
 //! receipts/<key>.json               its report, once it has succeeded
+//! ../.locks/<name>/<key>/           its tickets, while it loads; they are for the whole namespace to see
 //! ```
 
 mod document;
+mod lock;
+
+use std::collections::BTreeSet;
 
 use bulkload_crds::BulkLoadSpec;
+use bytes::Bytes;
 use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-pub use self::document::{Shelf, commit, find, read};
+pub use self::document::{Shelf, commit, find, find_intact, read};
 use crate::{
     access::Access,
     error::{At, Error, Result},
@@ -28,7 +33,9 @@ const TICK: TimeDelta = TimeDelta::milliseconds(2);
 
 #[derive(Clone)]
 pub struct Staging {
+    name: String,
     folder: Location,
+    locks: Location,
 }
 
 /// One go at loading a slot. Retries belong to it; a rerun is the next one.
@@ -65,7 +72,9 @@ impl Staging {
         let uri = spec.staging.as_ref().map_or(DEFAULT_URI, |staging| &staging.uri);
         let settings = spec.staging.as_ref().and_then(|staging| staging.s3.as_ref()).or(spec.s3.as_ref());
         let root = Location::open(uri, settings, access).await.at("staging")?;
-        Ok(Self { folder: root.child(path_segment(namespace)).child(path_segment(name)) })
+        let root = root.child(path_segment(namespace));
+        // No name's segment starts with a dot.
+        Ok(Self { name: name.into(), folder: root.child(path_segment(name)), locks: root.child(".locks") })
     }
 
     pub fn run(&self, key: &str) -> Location {
@@ -78,6 +87,26 @@ impl Staging {
 
     pub fn receipt(&self, key: &str) -> Location {
         self.folder.child(format!("receipts/{}.json", path_segment(key)))
+    }
+
+    pub fn tickets(&self, key: &str) -> Location {
+        self.locks.child(path_segment(&self.name)).child(path_segment(key))
+    }
+
+    /// The execution of the same slot that came before this one.
+    pub async fn previous(&self, execution: &Execution) -> Result<Option<Execution>> {
+        match execution.number {
+            1 => Ok(None),
+            number => find_intact(&self.record(execution.slot, number - 1)).await,
+        }
+    }
+
+    /// The keys of the plans that were begun for this execution's number and never got it.
+    pub async fn rivals(&self, execution: &Execution) -> Result<BTreeSet<String>> {
+        let runs = self.folder.child("runs/");
+        let listing = runs.child(format!("{}-{}-", slot_name(execution.slot), execution.number)).list();
+        let keys = listing.map_ok(|object| object.key[runs.key().len()..].split('/').take(1).collect::<String>());
+        keys.try_filter(|key| std::future::ready(*key != execution.key)).try_collect().await
     }
 
     pub async fn latest(&self, slot: Option<DateTime<Utc>>) -> Result<Option<Execution>> {
@@ -93,13 +122,8 @@ impl Staging {
 
     /// Says whether `execution` got its number. Its plan must be in place, since others may adopt it at once.
     pub async fn claim(&self, execution: &Execution) -> Result<bool> {
-        let location = self.executions(execution.slot).child(format!("{:08}.json", execution.number));
-        let claimed = commit(&location, execution.clone()).await? == *execution;
-        if claimed && location.create(document::encode(execution)?).await? {
-            let cause = "the store ignores `If-None-Match`, so two attempts of a task could both commit";
-            return Err(Error::spec(cause).at("staging"));
-        }
-        Ok(claimed)
+        let location = self.record(execution.slot, execution.number);
+        Ok(commit(&location, execution.clone()).await? == *execution)
     }
 
     /// Removes all but the record of executions, which keeps a later BulkLoad of this name from reusing a tick.
@@ -110,9 +134,22 @@ impl Staging {
         Ok(())
     }
 
+    fn record(&self, slot: Option<DateTime<Utc>>, number: u32) -> Location {
+        self.executions(slot).child(format!("{number:08}.json"))
+    }
+
     fn executions(&self, slot: Option<DateTime<Utc>>) -> Location {
         self.folder.child(format!("executions/{}/", slot_name(slot)))
     }
+}
+
+/// Fails unless the store refuses a second conditional write to `probe`, which every commit relies on.
+pub async fn check_conditional_writes(probe: &Location) -> Result<()> {
+    probe.create(Bytes::new()).await?;
+    if probe.create(Bytes::new()).await? {
+        return Err(Error::spec("the store ignores `If-None-Match`, so two attempts of a task could both commit"));
+    }
+    Ok(())
 }
 
 fn slot_name(slot: Option<DateTime<Utc>>) -> String {

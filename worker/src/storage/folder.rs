@@ -65,16 +65,19 @@ impl Backend for Folder {
     }
 
     async fn create(&self, key: &str, content: Bytes) -> Result<bool> {
-        let attempt = || {
-            let mut file = tempfile::NamedTempFile::new_in(make_parent(key)?)?;
-            file.write_all(&content)?;
-            file.persist_noclobber(key).map_err(|failure| failure.error)
-        };
-        match attempt() {
+        match draft(key, &content).and_then(|file| Ok(file.persist_noclobber(key)?)) {
             Ok(_) => Ok(true),
             Err(error) if error.kind() == ErrorKind::AlreadyExists && Path::new(key).exists() => Ok(false),
             Err(error) => Err(classify(error)),
         }
+    }
+
+    async fn put(&self, key: &str, content: Bytes) -> Result<()> {
+        draft(key, &content).and_then(|file| Ok(file.persist(key)?)).map(drop).map_err(classify)
+    }
+
+    async fn remove(&self, key: &str) -> Result<()> {
+        if_found(fs::remove_file(key)).map(drop).map_err(classify)
     }
 
     fn upload(&self, key: &str, _: &Handle) -> Result<Box<dyn Upload>> {
@@ -97,6 +100,12 @@ impl Upload for BufWriter<File> {
     }
 }
 
+/// A file with this content, to be renamed to `path`.
+fn draft(path: &str, content: &[u8]) -> io::Result<tempfile::NamedTempFile> {
+    let mut file = tempfile::NamedTempFile::new_in(make_parent(path)?)?;
+    file.write_all(content).map(|()| file)
+}
+
 fn read_chunk(path: &str, start: u64, size: u64) -> io::Result<(Vec<u8>, String)> {
     let mut file = File::open(path)?;
     file.seek(SeekFrom::Start(start))?;
@@ -111,7 +120,11 @@ fn walk(folder: &str, prefix: &str, objects: &mut Vec<Object>) -> io::Result<()>
         if !path.starts_with(prefix) {
             continue;
         }
-        let metadata = fs::metadata(&path).map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
+        let metadata = match fs::metadata(&path) {
+            // It has been removed since, as against a link that leads nowhere.
+            Err(error) if error.kind() == ErrorKind::NotFound && !Path::new(&path).is_symlink() => continue,
+            other => other.map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?,
+        };
         if metadata.is_dir() {
             walk(&path, prefix, objects)?;
         } else if metadata.is_file() {

@@ -1,5 +1,6 @@
 //! Objects in S3, or in a folder that stands in for it.
 
+mod checked;
 mod folder;
 mod multipart;
 mod reader;
@@ -42,6 +43,8 @@ trait Backend: Send + Sync {
     async fn get(&self, key: &str) -> Result<Option<Bytes>>;
     fn stream(&self, key: &str, range: Range<u64>, version: Option<&str>) -> ByteStream;
     async fn create(&self, key: &str, content: Bytes) -> Result<bool>;
+    async fn put(&self, key: &str, content: Bytes) -> Result<()>;
+    async fn remove(&self, key: &str) -> Result<()>;
     fn upload(&self, key: &str, runtime: &Handle) -> Result<Box<dyn writer::Upload>>;
     async fn remove_folder(&self, folder: &str) -> Result<()>;
 }
@@ -145,6 +148,15 @@ impl Location {
     /// Writes a small object in one step unless it exists, and says whether this call wrote it.
     pub async fn create(&self, content: Bytes) -> Result<bool> {
         self.backend.create(&self.key, content).await.at(self)
+    }
+
+    /// Writes or replaces a small object in one step.
+    pub async fn put(&self, content: Bytes) -> Result<()> {
+        self.backend.put(&self.key, content).await.at(self)
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        self.backend.remove(&self.key).await.at(self)
     }
 
     /// Removes everything below this folder.

@@ -11,7 +11,7 @@ use aws_sdk_s3::{
         StalledStreamProtectionConfig,
     },
     error::{ProvideErrorMetadata, SdkError},
-    types::{Delete, ObjectIdentifier},
+    types::{Delete, MultipartUpload, ObjectIdentifier},
 };
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use bulkload_crds::S3;
@@ -32,8 +32,13 @@ use crate::{
 /// Of one request, and of a transfer that makes no progress.
 const ATTEMPTS: u32 = 6;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A server that sends nothing for this long is asked again.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Of a whole request, with its upload, or of a download until its body starts.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+/// A download that gets nothing for this long is asked for again.
+const STALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// These come with the status of a bad request, and are no fault of the spec.
+const TRANSIENT_CODES: [&str; 6] =
+    ["RequestTimeout", "ExpiredToken", "NoSuchUpload", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch"];
 /// The most keys that one DeleteObjects call takes.
 const DELETE_BATCH: usize = 1000;
 
@@ -55,7 +60,10 @@ impl Bucket {
             .http_client(HTTP.clone())
             .retry_config(RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(backoff(0)))
             .timeout_config(
-                TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).read_timeout(STALL_TIMEOUT).build(),
+                TimeoutConfig::builder()
+                    .connect_timeout(CONNECT_TIMEOUT)
+                    .operation_attempt_timeout(REQUEST_TIMEOUT)
+                    .build(),
             );
         if let Some(endpoint) = settings.endpoint {
             loader = loader.endpoint_url(endpoint);
@@ -82,17 +90,28 @@ impl Bucket {
     }
 
     async fn abort_uploads(&self, folder: &str) -> Result<()> {
+        // MinIO lists the uploads of one exact key or of the whole bucket, and none under a folder.
+        let mut uploads = self.uploads(Some(folder)).await?;
+        if uploads.is_empty() {
+            uploads = self.uploads(None).await.unwrap_or_default();
+        }
+        for upload in uploads.into_iter().filter(|upload| upload.key().is_some_and(|key| key.starts_with(folder))) {
+            let request = self.client.abort_multipart_upload().bucket(&self.name);
+            if_found(request.set_key(upload.key).set_upload_id(upload.upload_id).send().await)?;
+        }
+        Ok(())
+    }
+
+    async fn uploads(&self, prefix: Option<&str>) -> Result<Vec<MultipartUpload>> {
+        let mut request = self.client.list_multipart_uploads().bucket(&self.name).set_prefix(prefix.map(Into::into));
+        let mut uploads = Vec::new();
         loop {
-            let request = self.client.list_multipart_uploads().bucket(&self.name).prefix(folder);
-            let page = request.send().await.map_err(classify)?;
-            for upload in page.uploads() {
-                let request = self.client.abort_multipart_upload().bucket(&self.name);
-                let request = request.set_key(upload.key.clone()).set_upload_id(upload.upload_id.clone());
-                if_found(request.send().await)?;
+            let page = request.clone().send().await.map_err(classify)?;
+            uploads.extend(page.uploads.unwrap_or_default());
+            if page.is_truncated != Some(true) || page.next_key_marker.is_none() {
+                return Ok(uploads);
             }
-            if page.is_truncated != Some(true) {
-                return Ok(());
-            }
+            request = request.set_key_marker(page.next_key_marker).set_upload_id_marker(page.next_upload_id_marker);
         }
     }
 }
@@ -160,6 +179,15 @@ impl Backend for Bucket {
                 Err(error) => return Err(classify(error)),
             }
         }
+    }
+
+    async fn put(&self, key: &str, content: Bytes) -> Result<()> {
+        let request = self.client.put_object().bucket(&self.name).key(key);
+        request.body(content.into()).send().await.map(drop).map_err(classify)
+    }
+
+    async fn remove(&self, key: &str) -> Result<()> {
+        if_found(self.client.delete_object().bucket(&self.name).key(key).send().await).map(drop)
     }
 
     fn upload(&self, key: &str, runtime: &Handle) -> Result<Box<dyn Upload>> {
@@ -261,7 +289,7 @@ where
 
 pub(super) fn classify<E: ProvideErrorMetadata + std::error::Error + 'static>(error: SdkError<E>) -> Error {
     let answer = error.code().into_iter().chain(error.message()).join(": ");
-    let transient = matches!(error.code(), Some("RequestTimeout" | "ExpiredToken" | "NoSuchUpload"));
+    let transient = error.code().is_some_and(|code| TRANSIENT_CODES.contains(&code));
     match (status(&error), &error) {
         (Some(401 | 403), _) => Error::new(
             Reason::AccessDenied,

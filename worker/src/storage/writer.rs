@@ -13,25 +13,30 @@ pub(super) trait Upload: Send {
 pub struct Writer {
     upload: Box<dyn Upload>,
     place: String,
-    size: u64,
+    digest: crc_fast::Digest,
 }
 
 impl Writer {
     pub(super) fn new(upload: Box<dyn Upload>, place: String) -> Self {
-        Self { upload, place, size: 0 }
+        Self { upload, place, digest: super::checked::digest() }
+    }
+
+    /// Of all that has been written, for [`super::Location::check`].
+    pub fn checksum(&self) -> u32 {
+        self.digest.finalize() as u32
     }
 
     /// Returns the object's size.
     pub fn finish(self) -> Result<u64> {
         self.upload.finish().at(&self.place)?;
-        Ok(self.size)
+        Ok(self.digest.get_amount())
     }
 }
 
 impl Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.upload.append(bytes).at(&self.place)?;
-        self.size += bytes.len() as u64;
+        self.digest.update(bytes);
         Ok(bytes.len())
     }
 

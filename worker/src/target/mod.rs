@@ -4,6 +4,7 @@
 
 mod cassandra;
 mod hbase;
+mod throttle;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use bulkload_crds::{Table, Target, Verify};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+pub use self::throttle::{Allowance, Limits, Throttle, Turn, batch_length};
 use crate::{
     access::Access,
     error::{Error, Result},
@@ -22,8 +24,9 @@ use crate::{
 
 /// Makes a target's store. It connects when it first needs to, which scan and write never do.
 pub fn open(target: &Target, access: &Access) -> Result<Arc<dyn Store>> {
+    Limits::of(&target.load)?;
     match (&target.hbase, &target.cassandra) {
-        (Some(spec), None) => hbase::open(spec),
+        (Some(spec), None) => hbase::open(spec, &target.load),
         (None, Some(spec)) => cassandra::open(spec, &target.load, access),
         _ => Err(Error::spec("set either `hbase` or `cassandra`")),
     }
@@ -54,8 +57,14 @@ pub trait Store: Send + Sync {
     /// The ranges that no file may cross, as they are now, in order. The first starts at the empty route.
     async fn shards(&self, table: &PlannedTable) -> Result<Vec<Shard>>;
 
+    /// The nodes that would get each of these files, which are all of the table's. Refuses files that would swamp
+    /// the cluster.
+    async fn place(&self, _table: &PlannedTable, files: &[StoreFile]) -> Result<Vec<Vec<String>>> {
+        Ok(vec![Vec::new(); files.len()])
+    }
+
     /// Loads the files of one server's shards. It may be called again, even at the same time, for the same files.
-    async fn load(&self, delivery: &Delivery<'_>) -> Result<Loaded>;
+    async fn load(&self, delivery: &Delivery<'_>, throttle: &Throttle) -> Result<Loaded>;
 
     /// Reads those files' cells back. A missing or different cell is an error. `depth` is never `None`.
     async fn verify(&self, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified>;

@@ -11,7 +11,7 @@ use bulkload_e2e::{
 };
 use serde_json::json;
 
-use super::{TABLE, assert_says, keys, load, node, on_session, pairs, simple, stored};
+use super::{TABLE, assert_says, keys, load, node, on_session, pairs, simple, stored, table};
 
 /// Runs the statements when the first session opens: after the loader's last look at the table and the ring.
 fn during_the_load(cluster: &Cassandra, keyspace: &str, statements: &[&str]) -> Faults {
@@ -49,19 +49,31 @@ fn a_storage_attached_index_that_is_made_during_the_load_gets_the_rows() {
 }
 
 #[test]
-fn new_owners_get_the_files_that_still_fit_the_ring_and_other_files_fail_the_run() {
+fn after_a_change_of_ownership_each_new_owner_gets_its_rows_and_no_others() {
+    // Small chunks, so that sections start and end inside chunks and span several.
+    for compression in ["{'class': 'LZ4Compressor', 'chunk_length_in_kb': 1}", "{'enabled': false}"] {
+        let keyspace = Cassandra::ring().keyspace_with(&simple(3));
+        keyspace.query(&format!("{TABLE} WITH compression = {compression}"));
+        let alter = format!("ALTER KEYSPACE $ks WITH replication = {}", simple(2));
+        let cut = load(&keyspace, &keyspace.cluster.contacts[0], 200).with("/verify", json!("full"));
+        let cut = cut.with("/targets/0/load", json!({"maxBytesPerNode": 1}));
+        assert_says(&cut.fail(), &["3 nodes would get more", "resumes with the same files"]);
+        keyspace.query(&alter);
+        let report = cut.with("/targets/0/load", json!({})).run();
+        assert_eq!((&report["stages"][1]["name"], &table(&report)["files"]), (&json!("load"), &json!(1)));
+        assert_eq!(keyspace.holders("t", &keys(200)), keyspace.owners("t", &keys(200)));
+        assert_eq!(stored(&keyspace, "SELECT k, v FROM $ks.t"), pairs(200));
+    }
+}
+
+#[test]
+fn nodes_that_become_owners_while_the_files_are_streamed_get_them_too() {
     let keyspace = Cassandra::ring().keyspace_with(&simple(2));
     keyspace.query(TABLE);
-    let with_factor = |factor| {
-        let alter = format!("ALTER KEYSPACE $ks WITH replication = {}", simple(factor));
-        let proxy = Proxy::start(&keyspace.cluster, during_the_load(&keyspace.cluster, &keyspace.name, &[&alter]));
-        load(&keyspace, &proxy.contact(), 60).with("/verify", json!("none"))
-    };
-    with_factor(3).run();
+    let alter = format!("ALTER KEYSPACE $ks WITH replication = {}", simple(3));
+    let proxy = Proxy::start(&keyspace.cluster, during_the_load(&keyspace.cluster, &keyspace.name, &[&alter]));
+    load(&keyspace, &proxy.contact(), 60).with("/verify", json!("none")).run();
     assert_eq!(keyspace.holders("t", &keys(60)), vec![keyspace.cluster.hosts(); 60]);
-    let outdated = with_factor(1);
-    assert_says(&outdated.fail(), &["the ring has changed", "rerunToken"]);
-    outdated.with("/rerunToken", json!("again")).run();
 }
 
 #[test]

@@ -59,7 +59,6 @@ fn a_cluster_that_cannot_be_loaded_fails_in_plan() {
 
     let other_partitioner = on_reply(|_, reply| replace(reply, b"Murmur3Partitioner", b"AnotherPartitioner"));
     assert_says(&refused(other_partitioner), &["partitioner is org.apache.cassandra.dht.AnotherPartitioner"]);
-    assert_says(&refused(on_reply(|_, reply| replace(reply, b"NORMAL,", b"BOOT,,,"))), &["is joining"]);
     assert_says(&refused(Faults { demands_tls: true, ..Faults::default() }), &["3 of 3 replicas", "demand TLS"]);
     assert_says(&refused(Faults { unreachable: vec![0], ..Faults::default() }), &["contactPoints", "no contact point"]);
 

@@ -16,15 +16,14 @@ use super::{
     Load, TABLE, assert_says, files_below, keys, load, load_rows, mentions, node, on_reply, on_session, table,
 };
 
-/// Changes each staged file whose name ends in `component`, just before it is streamed.
+/// Changes the staged file whose name ends in `component` on its way to the node, after the loader has checked it.
 fn damaging(staging: PathBuf, component: &'static str, damage: fn(&mut [u8])) -> Faults {
     on_session(move |_| {
-        for file in files_below(&staging).iter().filter(|file| file.to_string_lossy().ends_with(component)) {
-            let mut bytes = fs::read(file).unwrap();
-            damage(&mut bytes);
-            fs::write(file, bytes).unwrap();
-        }
-        Fate::Forward
+        let file = files_below(&staging).into_iter().find(|file| file.to_string_lossy().ends_with(component));
+        let original = fs::read(file.unwrap()).unwrap();
+        let mut damaged = original.clone();
+        damage(&mut damaged);
+        Fate::Replace(original, damaged)
     })
 }
 

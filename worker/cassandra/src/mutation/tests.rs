@@ -1,6 +1,6 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 
 use super::*;
 use crate::expected::{ExpectedCell, ExpectedPartition, Value};
@@ -13,27 +13,15 @@ const NOW: i32 = 1_800_000_000;
 #[derive(Default)]
 struct Memory(RefCell<BTreeMap<(usize, Component), Vec<u8>>>);
 
-struct File((usize, Component), Vec<u8>);
-
-impl Write for File {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 impl Files for Memory {
-    type File = File;
+    type File = Vec<u8>;
 
-    fn create(&self, sstable: usize, component: Component) -> io::Result<File> {
-        Ok(File((sstable, component), Vec::new()))
+    fn create(&self, _: usize, _: Component) -> io::Result<Vec<u8>> {
+        Ok(Vec::new())
     }
 
-    fn close(&self, File(name, bytes): File) -> io::Result<()> {
-        self.0.borrow_mut().insert(name, bytes);
+    fn close(&self, sstable: usize, component: Component, bytes: Vec<u8>) -> io::Result<()> {
+        self.0.borrow_mut().insert((sstable, component), bytes);
         Ok(())
     }
 }

@@ -87,6 +87,11 @@ impl SsTable {
         token(&self.last_key)
     }
 
+    /// Zero for a component that it lacks.
+    pub fn size(&self, component: Component) -> u64 {
+        self.components.iter().find(|(own, _)| *own == component).map_or(0, |(_, size)| *size)
+    }
+
     /// The size of all files together.
     pub fn bytes(&self) -> u64 {
         self.components.iter().map(|(_, size)| size).sum()

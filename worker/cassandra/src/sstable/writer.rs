@@ -30,7 +30,7 @@ pub trait Files {
 
     fn create(&self, sstable: usize, component: Component) -> io::Result<Self::File>;
 
-    fn close(&self, file: Self::File) -> io::Result<()>;
+    fn close(&self, sstable: usize, component: Component, file: Self::File) -> io::Result<()>;
 }
 
 /// An SSTable whose files are all closed.
@@ -193,9 +193,9 @@ impl<'a, F: Files> Writer<'a, F> {
         let Partition { key: last_key, head, row, .. } = &self.partition;
         let data_length = table.data.position();
         let data = table.data.finish()?;
-        self.files.close(data.out)?;
+        self.files.close(self.finished.len(), Component::Data, data.out)?;
         let (index, index_size, summary) = table.index.finish(&table.first_key, last_key)?;
-        self.files.close(index)?;
+        self.files.close(self.finished.len(), Component::Index, index)?;
 
         let chance = self.options.bloom_filter_fp_chance;
         let statistics = table.statistics.to_bytes(self.header, chance, data.compression_ratio)?;
@@ -211,7 +211,7 @@ impl<'a, F: Files> Writer<'a, F> {
         for (component, bytes) in small {
             let mut file = self.files.create(self.finished.len(), component)?;
             file.write_all(&bytes)?;
-            self.files.close(file)?;
+            self.files.close(self.finished.len(), component, file)?;
             components.push((component, bytes.len() as u64));
         }
         self.finished.push(Finished {

@@ -8,7 +8,7 @@
 //! SYN        1 | i32 0 requests | i32 1 summary | table id | i32 files | i64 bytes
 //!   SYNACK   8 | i32 0 summaries
 //! STREAM     2 | table id | address | plan id | 0: not the follower | i32 session index | i32 sequence
-//!              | i64 0: unrepaired | 0: no repair | "nb" | "big" | i64 partitions | i32 1 section | i64 0 | i64 end
+//!              | i64 0: unrepaired | 0: no repair | "nb" | "big" | i64 partitions | i32 1 section | i64 start, end
 //!              | chunks | i32 level | serialization header | table id | 1 and a manifest if entire, else 0 | payload
 //!   RECEIVED 3 | table id | i32 sequence
 //!   COMPLETE 5,  FAILED 6,  KEEP_ALIVE 7
@@ -19,18 +19,19 @@
 //! frame      i32 compressed length | i32 plain length | LZ4 block
 //! ```
 //!
-//! The payload of an entire SSTable is its components, back to back. That of a partial one is Data.db: as stored if
-//! it is compressed, and otherwise in frames.
+//! The payload of an entire SSTable is its components, back to back. That of a partial one is a section of Data.db:
+//! the chunks that hold it if it is compressed, and otherwise its bytes in frames.
 
 use std::{
     net::{IpAddr, SocketAddr},
-    ops::RangeInclusive,
+    ops::{Range, RangeInclusive},
     time::SystemTime,
 };
 
 use bytes::BufMut;
 use uuid::{Builder, Uuid};
 
+use super::Section;
 use crate::{
     bytes::put_vint,
     sstable::{Component, CompressionInfo, FORMAT, SsTable, VERSION},
@@ -83,7 +84,12 @@ pub struct Plan {
 /// What follows a STREAM message.
 pub enum Payload<'a> {
     Entire(&'a [(Component, u64)]),
-    Chunks { info: &'a CompressionInfo, stored_length: u64 },
+    /// The chunks with these numbers, of a Data.db of this size.
+    Chunks {
+        info: &'a CompressionInfo,
+        numbers: Range<usize>,
+        stored_length: u64,
+    },
     Frames,
 }
 
@@ -118,7 +124,7 @@ impl Plan {
     }
 
     /// A STREAM message, up to its payload.
-    pub fn stream(&self, sequence: usize, sstable: &SsTable, payload: &Payload<'_>) -> Vec<u8> {
+    pub fn stream(&self, sequence: usize, sstable: &SsTable, section: &Section, payload: &Payload<'_>) -> Vec<u8> {
         let mut out = vec![STREAM];
         out.put_slice(self.table_id.as_bytes());
         put_address(&mut out, self.sender);
@@ -131,12 +137,12 @@ impl Plan {
 
         put_text(&mut out, VERSION);
         put_text(&mut out, FORMAT);
-        out.put_u64(sstable.partitions);
+        out.put_u64(section.partitions);
         out.put_i32(1);
-        out.put_u64(0);
-        out.put_u64(sstable.data_length);
+        out.put_u64(section.data.start);
+        out.put_u64(section.data.end);
         match payload {
-            Payload::Chunks { info, stored_length } => put_chunks(&mut out, info, *stored_length),
+            Payload::Chunks { info, numbers, stored_length } => put_chunks(&mut out, info, numbers, *stored_length),
             Payload::Entire(_) | Payload::Frames => out.put_i32(-1),
         }
         out.put_i32(0);
@@ -157,10 +163,10 @@ impl Plan {
     }
 }
 
-fn put_chunks(out: &mut Vec<u8>, info: &CompressionInfo, stored_length: u64) {
-    out.put_i32(info.chunk_offsets.len() as i32);
+fn put_chunks(out: &mut Vec<u8>, info: &CompressionInfo, numbers: &Range<usize>, stored_length: u64) {
+    out.put_i32(numbers.len() as i32);
     let ends = info.chunk_offsets.iter().skip(1).chain([&stored_length]);
-    for (&offset, end) in info.chunk_offsets.iter().zip(ends) {
+    for (&offset, end) in info.chunk_offsets.iter().zip(ends).take(numbers.end).skip(numbers.start) {
         out.put_u64(offset);
         out.put_i32(end.saturating_sub(offset).saturating_sub(CHUNK_CRC_LENGTH) as i32);
     }

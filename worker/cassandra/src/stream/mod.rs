@@ -8,7 +8,13 @@
 
 mod messages;
 
-use std::{convert::Infallible, io, net::SocketAddr, ops::RangeInclusive, time::Duration};
+use std::{
+    convert::Infallible,
+    io,
+    net::SocketAddr,
+    ops::{Range, RangeInclusive},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{TryStreamExt, stream::BoxStream};
@@ -69,11 +75,27 @@ pub enum Form {
 pub trait Outgoing: Sync {
     fn sstable(&self) -> &SsTable;
 
-    /// All `size` bytes of a component.
-    fn read(&self, component: Component, size: u64) -> BoxStream<'_, io::Result<Bytes>>;
+    /// The only partitions to send, which makes the form partial.
+    fn section(&self) -> Option<Section> {
+        None
+    }
+
+    fn read(&self, component: Component, range: Range<u64>) -> BoxStream<'_, io::Result<Bytes>>;
+}
+
+/// Adjacent partitions of an SSTable, at least one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Section {
+    /// Where they lie in Data.db before compression.
+    pub data: Range<u64>,
+    pub partitions: u64,
 }
 
 impl Form {
+    fn of(self, file: &dyn Outgoing) -> Self {
+        if file.section().is_some() { Self::Partial } else { self }
+    }
+
     fn components(self, sstable: &SsTable) -> Vec<(Component, u64)> {
         let is_sent = |(component, _): &(Component, u64)| match self {
             Self::Entire => *component != Component::Toc,
@@ -82,9 +104,11 @@ impl Form {
         sstable.components.iter().copied().filter(is_sent).collect()
     }
 
-    /// The size of the components that are sent.
-    pub fn bytes(self, sstable: &SsTable) -> u64 {
-        self.components(sstable).iter().map(|(_, size)| size).sum()
+    /// The size of what is sent. That of a section is estimated from its part of the file.
+    pub fn bytes(self, file: &dyn Outgoing) -> u64 {
+        let whole: u64 = self.of(file).components(file.sstable()).iter().map(|(_, size)| size).sum();
+        let part = |Section { data, .. }| (data.end - data.start) as f64 / file.sstable().data_length as f64;
+        file.section().map_or(whole, |section| (whole as f64 * part(section)).ceil() as u64)
     }
 }
 
@@ -136,8 +160,8 @@ struct Session<W> {
 
 impl<W: AsyncWrite + Unpin> Session<W> {
     async fn run(mut self, mut replies: impl AsyncRead + Unpin, files: &[&dyn Outgoing]) -> Result<(), StreamError> {
-        let count = files.iter().map(|file| self.form.components(file.sstable()).len()).sum();
-        let bytes = files.iter().map(|file| self.form.bytes(file.sstable())).sum();
+        let count = files.iter().map(|file| self.form.of(*file).components(file.sstable()).len()).sum();
+        let bytes = files.iter().map(|file| self.form.bytes(*file)).sum();
         self.write(&self.plan.opening(count, bytes)).await?;
         let accepted = timeout(self.patience, expect(&mut replies, SYNACK, 4)).await;
         accepted.map_err(|_| StreamError::TimedOut("accept the session"))??;
@@ -171,20 +195,32 @@ impl<W: AsyncWrite + Unpin> Session<W> {
     }
 
     async fn send_file(&mut self, sequence: usize, file: &dyn Outgoing) -> Result<(), StreamError> {
-        let sstable = file.sstable();
-        let components = self.form.components(sstable);
-        let info = if self.form == Form::Partial { compression_info(file).await? } else { None };
-        let payload = match (self.form, &info) {
-            (Form::Entire, _) => Payload::Entire(&components),
-            (Form::Partial, Some(info)) => Payload::Chunks { info, stored_length: self.form.bytes(sstable) },
-            (Form::Partial, None) => Payload::Frames,
+        let (sstable, form) = (file.sstable(), self.form.of(file));
+        let section =
+            file.section().unwrap_or(Section { data: 0..sstable.data_length, partitions: sstable.partitions });
+        let components = form.components(sstable);
+        let info = if form == Form::Partial { compression_info(file).await? } else { None };
+        let (payload, ranges) = match (form, &info) {
+            (Form::Entire, _) => (
+                Payload::Entire(&components),
+                components.iter().map(|&(component, size)| (component, 0..size)).collect(),
+            ),
+            (Form::Partial, Some(info)) => {
+                let (length, stored_length) = (info.compression.chunk_length.into(), sstable.size(Component::Data));
+                let numbers = (section.data.start / length) as usize..section.data.end.div_ceil(length) as usize;
+                let offset = |number: usize| info.chunk_offsets.get(number).copied().unwrap_or(stored_length);
+                let stored = offset(numbers.start)..offset(numbers.end);
+                (Payload::Chunks { info, numbers, stored_length }, vec![(Component::Data, stored)])
+            }
+            (Form::Partial, None) => (Payload::Frames, vec![(Component::Data, section.data.clone())]),
         };
-        self.write(&self.plan.stream(sequence, sstable, &payload)).await?;
+        self.write(&self.plan.stream(sequence, sstable, &section, &payload)).await?;
 
-        for &(component, size) in &components {
+        for (component, range) in ranges {
+            let size = range.end.saturating_sub(range.start);
             let wrong_size = || damaged(component, format!("it does not have {size} bytes"));
             let mut left = size;
-            let mut chunks = file.read(component, size);
+            let mut chunks = file.read(component, range);
             while let Some(chunk) = chunks.try_next().await.map_err(StreamError::Source)? {
                 // Messages have no length, so one byte too many or too few would shift all that follows.
                 left = left.checked_sub(chunk.len() as u64).ok_or_else(wrong_size)?;
@@ -216,7 +252,7 @@ pub async fn compression_info(file: &dyn Outgoing) -> Result<Option<CompressionI
     let Some(&(component, size)) = components.find(|(component, _)| *component == Component::CompressionInfo) else {
         return Ok(None);
     };
-    let chunks: Vec<Bytes> = file.read(component, size).try_collect().await.map_err(StreamError::Source)?;
+    let chunks: Vec<Bytes> = file.read(component, 0..size).try_collect().await.map_err(StreamError::Source)?;
     CompressionInfo::read(chunks.concat().as_slice()).map(Some).map_err(|error| damaged(component, error.to_string()))
 }
 
@@ -251,7 +287,7 @@ mod tests {
             &self.0
         }
 
-        fn read(&self, _: Component, _: u64) -> BoxStream<'_, io::Result<Bytes>> {
+        fn read(&self, _: Component, _: Range<u64>) -> BoxStream<'_, io::Result<Bytes>> {
             stream::iter([Ok(Bytes::from_static(self.1))]).boxed()
         }
     }

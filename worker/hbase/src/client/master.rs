@@ -13,7 +13,8 @@ const ENABLED: i32 = 0;
 #[derive(Clone, Debug)]
 pub struct FamilyDescriptor {
     pub name: Vec<u8>,
-    /// Attributes, such as `COMPRESSION`, and configuration keys. One that has its default may be absent.
+    /// Attributes, such as `COMPRESSION`, and configuration keys. One that has its default may be absent. The table's
+    /// own configuration keys and its `COMPACTION_ENABLED` are among them.
     pub settings: BTreeMap<String, String>,
 }
 
@@ -33,10 +34,15 @@ impl Client {
         let schemas: proto::TableSchemas = self.ask_master("GetTableDescriptors", &request).await?;
         let schema = schemas.tables.into_iter().next().ok_or_else(|| Error::NoTable(table.clone()))?;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let of_table = schema.attributes.iter().map(|pair| (text(&pair.key), text(&pair.value)));
+        let inherited = of_table.filter(|(key, _)| key.contains('.') || key == "COMPACTION_ENABLED");
         let describe = |family: proto::FamilySchema| {
             let attributes = family.attributes.iter().map(|pair| (text(&pair.key), text(&pair.value)));
             let configuration = family.configuration.into_iter().map(|pair| (pair.key, pair.value));
-            FamilyDescriptor { settings: attributes.chain(configuration).collect(), name: family.name }
+            FamilyDescriptor {
+                settings: inherited.clone().chain(attributes).chain(configuration).collect(),
+                name: family.name,
+            }
         };
         Ok(schema.families.into_iter().map(describe).collect())
     }

@@ -8,6 +8,7 @@ mod load;
 mod master;
 mod name;
 mod scan;
+mod stores;
 mod table;
 
 use std::{

@@ -1,5 +1,7 @@
 //! What must hold for a load to be right: checked in plan, and again before and after streaming.
 
+use std::time::Duration;
+
 use bulkload_cassandra::{
     cluster::{ClusterError, LiveTable},
     ring::{Node, Ring},
@@ -15,6 +17,7 @@ use crate::error::{Error, Reason, Result};
 
 /// A message has to fit a pod's termination message.
 const NODES_NAMED: usize = 20;
+const RING_POLL: Duration = Duration::from_secs(1);
 
 impl CassandraStore {
     pub(super) async fn describe_live(&self, keyspace: &str, name: &str, will_load: bool) -> Result<Definition> {
@@ -25,7 +28,6 @@ impl CassandraStore {
             self.check_ignored_nodes(&ring)?;
             let replicas: Vec<&Node> = ring.replicas().into_iter().filter(|node| !self.ignores(node)).collect();
             self.check_reachable(&replicas).await?;
-            self.check_ring_at_rest().await?;
             cluster.await_schema_agreement(&replicas).await?;
             witness = replicas.first().copied();
         }
@@ -71,13 +73,21 @@ impl CassandraStore {
     }
 
     /// A node that gains ranges copies them once, at the start, so it would miss what is streamed to the old owners.
-    pub(super) async fn check_ring_at_rest(&self) -> Result<()> {
-        let moving = self.cluster().await?.moving_nodes().await?;
-        if moving.is_empty() {
-            return Ok(());
+    pub(super) async fn await_ring_at_rest(&self) -> Result<()> {
+        let mut reported = Vec::new();
+        loop {
+            let moving = self.cluster().await?.moving_nodes().await?;
+            if moving.is_empty() {
+                return Ok(());
+            }
+            if moving != reported {
+                let nodes =
+                    moving.iter().take(NODES_NAMED).map(|(node, state)| format!("{node} is {state}")).join(", ");
+                tracing::warn!("waiting until the ring is at rest: {nodes}");
+                reported = moving;
+            }
+            tokio::time::sleep(RING_POLL).await;
         }
-        let nodes = moving.iter().take(NODES_NAMED).map(|(node, state)| format!("{node} is {state}")).join(", ");
-        Err(Error::new(Reason::Unavailable, format!("the ring is changing ({nodes}); load when it is at rest")))
     }
 
     /// The table as `node` knows it now, provided that the files still fit it.
@@ -92,7 +102,7 @@ impl CassandraStore {
             Err(ClusterError::UnknownKeyspace(_) | ClusterError::UnknownTable { .. }) => "dropped".to_owned(),
             Err(error) => return Err(error.into()),
         };
-        Err(Error::new(Reason::LoadFailed, format!("the table was {change} after the run began; start a new run")))
+        Err(Error::new(Reason::TableChanged, format!("the table was {change} after the run began")))
     }
 }
 

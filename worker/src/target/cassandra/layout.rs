@@ -1,6 +1,6 @@
 //! Arrow rows as INSERTs and DELETEs, and their sorted records as SSTables in staging.
 
-use std::io;
+use std::{cell::RefCell, collections::BTreeMap, io};
 
 use arrow::{
     array::{ArrayRef, RecordBatch},
@@ -39,6 +39,8 @@ pub struct FileDetails {
     pub generation: u64,
     pub sstable: SsTable,
     pub samples: Vec<ExpectedPartition>,
+    /// A node takes an entire SSTable on trust.
+    pub checksums: BTreeMap<Component, u32>,
 }
 
 pub struct CassandraLayout {
@@ -216,7 +218,8 @@ impl Layout for CassandraLayout {
     fn write(&self, records: &mut dyn Records, output: &Output<'_>) -> Result<Written> {
         let refuse_duplicates = self.on_duplicate == OnDuplicate::Fail;
         let options = MergerOptions { refuse_duplicates, samples: output.samples, seed: output.number.into() };
-        let mut merger = Merger::new(&self.header, &self.table.options, output, options);
+        let uploads = Uploads { output, checksums: RefCell::default() };
+        let mut merger = Merger::new(&self.header, &self.table.options, &uploads, options);
         while let Some(record) = records.next()? {
             merger.push(record.key, record.ordinal, record.value)?;
         }
@@ -225,8 +228,9 @@ impl Layout for CassandraLayout {
         let mut files = Vec::new();
         for (index, Finished { sstable, samples }) in merged.sstables.into_iter().enumerate() {
             check_not_expired(&sstable, Utc::now())?;
+            let checksums = uploads.checksums.borrow_mut().remove(&index).unwrap_or_default();
             let (bytes, details) =
-                (sstable.bytes(), FileDetails { generation: generation(output, index), sstable, samples });
+                (sstable.bytes(), FileDetails { generation: generation(output, index), sstable, samples, checksums });
             let details = serde_json::to_value(details).map_err(Error::internal)?;
             files.push(StoreFile { path: path(output, index, Component::Data), bytes, details });
         }
@@ -255,14 +259,21 @@ fn path(output: &Output<'_>, sstable: usize, component: Component) -> String {
     format!("{}/{}", output.folder, component.file_name(generation(output, sstable)))
 }
 
-impl Files for Output<'_> {
+struct Uploads<'a> {
+    output: &'a Output<'a>,
+    /// Of the closed files, by SSTable.
+    checksums: RefCell<BTreeMap<usize, BTreeMap<Component, u32>>>,
+}
+
+impl Files for Uploads<'_> {
     type File = Writer;
 
     fn create(&self, sstable: usize, component: Component) -> io::Result<Writer> {
-        Ok(self.root.child(path(self, sstable, component)).writer()?)
+        Ok(self.output.root.child(path(self.output, sstable, component)).writer()?)
     }
 
-    fn close(&self, file: Writer) -> io::Result<()> {
+    fn close(&self, sstable: usize, component: Component, file: Writer) -> io::Result<()> {
+        self.checksums.borrow_mut().entry(sstable).or_default().insert(component, file.checksum());
         Ok(file.finish().map(drop)?)
     }
 }

@@ -1,48 +1,57 @@
 //! Streams a delivery's SSTables to every replica.
 //!
 //! # Flow
-//! Check the ring, send each replica the files that the journal does not list for it, and check the ring again. Each
-//! session is framed by a look at the table on its node, and then journaled.
+//! Wait until the ring is at rest, send each replica what the journal does not list for it, and go round again until
+//! nothing is owed. Each session is framed by a look at the table on its node, and then journaled. If the ring has
+//! changed since the cut, a node may own only a part of a file, and gets that section.
 //!
 //! # Guarantees
-//! On success, every node that owns a file's tokens at the end, and is not ignored, has committed that file to the
+//! On success, every node that owns a file's tokens at the end, and is not ignored, has committed their rows to the
 //! planned table. If the process dies between a commit and its journal entry, the session is sent again, which
 //! writes the same cells.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Instant,
 };
 
 use bulkload_cassandra::{
     ring::{Node, Ring},
     stream::{self, Outgoing},
+    token::Token,
 };
 use chrono::Utc;
 use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{CassandraStore, Definition, files::StagedFile, layout::check_not_expired};
+use super::{
+    CassandraStore, Definition,
+    files::{Paced, StagedFile},
+    layout::check_not_expired,
+};
 use crate::{
     error::{At, Error, Reason, Result},
+    staging,
     storage::Location,
-    target::{Delivery, Loaded, NodeLoad},
+    target::{Delivery, Loaded, NodeLoad, Throttle, batch_length},
 };
 
 /// A session cannot be resumed, so this bounds what a failure repeats.
 const SESSION_BYTES: u64 = 1 << 30;
 /// Each stream holds a few chunks of a staged file in memory.
 const NODES_AT_ONCE: usize = 8;
-/// A dropped connection should not cost a run, and a node that is down should not hold one for long.
-const ATTEMPTS: u32 = 3;
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// The first and the last.
+type Tokens = (Token, Token);
 
 /// A journal entry: a session that a node has committed.
 #[derive(Serialize, Deserialize)]
 struct Committed {
     host_id: Uuid,
-    generations: Vec<u64>,
+    /// By the file's generation.
+    parts: Vec<(u64, Tokens)>,
     load: NodeLoad,
 }
 
@@ -51,120 +60,139 @@ struct Loader<'a> {
     definition: Definition,
     files: Vec<StagedFile>,
     journal: &'a Location,
+    throttle: &'a Throttle,
 }
 
-/// A replica and the files that it lacks.
-type Debt<'a> = (&'a Node, Vec<&'a StagedFile>);
+/// The rows of a file that lie between two tokens.
+type Part<'a> = (&'a StagedFile, Tokens);
+/// A replica and what it lacks.
+type Debt<'a> = (&'a Node, Vec<Part<'a>>);
 
-pub async fn load(store: &CassandraStore, delivery: &Delivery<'_>) -> Result<Loaded> {
+pub async fn load(store: &CassandraStore, delivery: &Delivery<'_>, throttle: &Throttle) -> Result<Loaded> {
     let (definition, files) = (Definition::of(delivery.table)?, StagedFile::all(delivery)?);
-    let loader = Loader { store, definition, files, journal: delivery.journal };
-    for _ in 1..ATTEMPTS {
-        match loader.attempt().await {
-            Err(error) if error.reason == Reason::Unavailable => tracing::warn!("{error}; trying again"),
-            outcome => return outcome,
+    let loader = Loader { store, definition, files, journal: delivery.journal, throttle };
+    let mut committed = loader.read_journal().await?;
+    loop {
+        let ring = loader.settled_ring().await?;
+        let debts = loader.debts(&ring, &committed)?;
+        if debts.is_empty() {
+            return Ok(loader.report(&ring, committed));
         }
-        tokio::time::sleep(RETRY_DELAY).await;
-    }
-    loader.attempt().await
-}
-
-impl Loader<'_> {
-    async fn attempt(&self) -> Result<Loaded> {
-        let mut committed = self.read_journal().await?;
-        let ring = self.checked_ring().await?;
-        let debts = self.debts(&ring, &committed)?;
-        for file in debts.iter().flat_map(|(_, files)| files) {
+        for (file, _) in debts.iter().flat_map(|(_, parts)| parts) {
             check_not_expired(file.sstable(), Utc::now())?;
         }
-
         // One node's failure must not cut off the others' sessions, which would have to be sent again.
-        let payments: Vec<_> = debts.into_iter().map(|(node, files)| self.send_all(node, files)).collect();
+        let payments: Vec<_> = debts.into_iter().map(|(node, parts)| loader.send_all(node, parts)).collect();
         let outcomes: Vec<_> = futures::stream::iter(payments).buffer_unordered(NODES_AT_ONCE).collect().await;
         for outcome in outcomes {
             committed.extend(outcome?);
         }
-
-        let ring = self.checked_ring().await?;
-        if let Some((node, _)) = self.debts(&ring, &committed)?.first() {
-            return Err(Error::new(Reason::Unavailable, format!("{node} became a replica during the load")));
-        }
-        self.report(&ring, committed)
     }
+}
 
+fn tokens_of(file: &StagedFile) -> Tokens {
+    (file.sstable().first_token(), file.sstable().last_token())
+}
+
+impl Loader<'_> {
     /// Movement is looked for first: a node that has stopped moving by then is in the ring that is read next.
-    async fn checked_ring(&self) -> Result<Ring> {
+    async fn settled_ring(&self) -> Result<Ring> {
+        self.store.await_ring_at_rest().await?;
         self.store.unchanged_table(&self.definition, None).await?;
-        self.store.check_ring_at_rest().await?;
         self.store.ring(&self.definition).await
     }
 
     fn debts<'a>(&'a self, ring: &'a Ring, committed: &[Committed]) -> Result<Vec<Debt<'a>>> {
-        let sent = committed.iter().flat_map(|session| session.generations.iter().map(|&file| (session.host_id, file)));
-        let sent: BTreeSet<(Uuid, u64)> = sent.collect();
+        let mut sent: HashMap<(Uuid, u64), Vec<Tokens>> = HashMap::new();
+        for session in committed {
+            for &(generation, tokens) in &session.parts {
+                sent.entry((session.host_id, generation)).or_default().push(tokens);
+            }
+        }
         let mut debts: BTreeMap<Uuid, Debt<'a>> = BTreeMap::new();
         for file in &self.files {
-            for node in self.store.replicas(ring, file)?.loaded {
-                if !sent.contains(&(node.host_id, file.details.generation)) {
-                    debts.entry(node.host_id).or_insert((node, Vec::new())).1.push(file);
+            for (node, (first, last)) in self.shares(ring, file) {
+                self.store.split_owners(ring.replicas_of(first))?;
+                let mut has = sent.get(&(node.host_id, file.details.generation)).into_iter().flatten();
+                if !self.store.ignores(node) && !has.any(|&(from, to)| from <= first && last <= to) {
+                    debts.entry(node.host_id).or_insert((node, Vec::new())).1.push((file, (first, last)));
                 }
             }
         }
         Ok(debts.into_values().collect())
     }
 
-    async fn send_all(&self, node: &Node, files: Vec<&StagedFile>) -> Result<Vec<Committed>> {
+    fn shares<'ring>(&self, ring: &'ring Ring, file: &StagedFile) -> Vec<(&'ring Node, Tokens)> {
+        let (first, last) = tokens_of(file);
+        ring.shares_of(first..=last)
+    }
+
+    async fn send_all(&self, node: &Node, parts: Vec<Part<'_>>) -> Result<Vec<Committed>> {
         let mut committed = Vec::new();
-        let mut rest = files.as_slice();
+        let mut rest = parts.as_slice();
         while !rest.is_empty() {
-            let session = rest.split_off(..session_length(rest.iter().map(|file| file.sstable().bytes())));
+            let session =
+                rest.split_off(..batch_length(rest.iter().map(|(file, _)| file.sstable().bytes()), SESSION_BYTES));
             committed.push(self.send(node, session.unwrap_or_default()).await.at(format_args!("node {node}"))?);
         }
         Ok(committed)
     }
 
-    async fn send(&self, node: &Node, files: &[&StagedFile]) -> Result<Committed> {
-        let table = self.store.unchanged_table(&self.definition, Some(node)).await?;
-        let outgoing: Vec<&dyn Outgoing> = files.iter().map(|&file| file as _).collect();
+    async fn send(&self, node: &Node, parts: &[Part<'_>]) -> Result<Committed> {
+        let mut sections = Vec::new();
+        for &(file, tokens) in parts {
+            if tokens == tokens_of(file) {
+                sections.push((file, None));
+            } else if let Some(section) = file.section(tokens).await? {
+                sections.push((file, Some(section)));
+            }
+        }
+        let turn = self.throttle.turn(&node.to_string()).await;
+        let files = sections.into_iter().map(|(file, section)| Paced { file, section, turn: &turn }).collect_vec();
         let started = Instant::now();
+        let bytes = if files.is_empty() { 0 } else { self.stream(node, &files).await? };
+        let rows = files.iter().map(|paced| {
+            let (whole, part) = (paced.sstable(), paced.section.as_ref());
+            part.map_or(whole.rows, |part| whole.rows * part.partitions / whole.partitions)
+        });
+        let rows = rows.sum();
+        turn.end().await;
+
+        let parts = parts.iter().map(|(file, tokens)| (file.details.generation, *tokens)).collect_vec();
+        // Two attempts at once give a session the same name, so that the report counts it once.
+        let name = bulkload_crds::digest(&format!("{parts:?}"));
+        let load = NodeLoad { node: node.to_string(), rows, bytes, seconds: started.elapsed().as_secs_f64() };
+        let entry = self.journal.child(format_args!("{}-{name}.json", node.host_id));
+        staging::commit(&entry, Committed { host_id: node.host_id, parts, load }).await
+    }
+
+    /// Returns how many bytes the node has committed.
+    async fn stream(&self, node: &Node, files: &[Paced<'_>]) -> Result<u64> {
+        let table = self.store.unchanged_table(&self.definition, Some(node)).await?;
+        let outgoing: Vec<&dyn Outgoing> = files.iter().map(|file| file as _).collect();
         let sent = stream::send(self.store.storage_address(node), table.id, table.form, &outgoing).await;
-        let seconds = started.elapsed().as_secs_f64();
 
         // A node gives no reason for a refusal, and even commits to a table that is being dropped.
         match (sent, self.store.unchanged_table(&self.definition, Some(node)).await) {
-            (Ok(()), Ok(_)) => {}
+            (Ok(()), Ok(_)) => Ok(outgoing.iter().map(|&file| table.form.bytes(file)).sum()),
             (Err(_), Ok(now)) if now.form != table.form => {
-                return Err(Error::new(Reason::Unavailable, "the table's indexes changed during the load"));
+                Err(Error::new(Reason::Unavailable, "the table's indexes changed during the load"))
             }
-            (Ok(()), Err(error)) | (_, Err(error @ Error { reason: Reason::LoadFailed, .. })) => return Err(error),
-            (Err(error), _) => return Err(error.into()),
+            (Ok(()), Err(error)) | (_, Err(error @ Error { reason: Reason::TableChanged, .. })) => Err(error),
+            (Err(error), _) => Err(error.into()),
         }
-
-        let rows = files.iter().map(|file| file.sstable().rows).sum();
-        let bytes = files.iter().map(|file| table.form.bytes(file.sstable())).sum();
-        let committed = Committed {
-            host_id: node.host_id,
-            generations: files.iter().map(|file| file.details.generation).collect(),
-            load: NodeLoad { node: node.to_string(), rows, bytes, seconds },
-        };
-        // Two attempts at once give a session the same name, so that the report counts it once.
-        let entry = self.journal.child(format_args!("{}-{}.json", node.host_id, committed.generations[0]));
-        entry.create(serde_json::to_vec(&committed).map_err(Error::internal)?.into()).await?;
-        Ok(committed)
     }
 
     async fn read_journal(&self) -> Result<Vec<Committed>> {
         let entries: Vec<_> = self.journal.child("").list().try_collect().await?;
         let mut committed = Vec::new();
         for entry in entries.into_iter().filter(|entry| entry.key.ends_with(".json")) {
-            let entry = self.journal.at(entry.key);
-            let parsed = serde_json::from_slice(&entry.get().await?.unwrap_or_default());
-            committed.push(parsed.map_err(|error| Error::new(Reason::CorruptStaging, error).at(entry))?);
+            committed.push(staging::read(&self.journal.at(entry.key)).await?);
         }
         Ok(committed)
     }
 
-    fn report(&self, ring: &Ring, committed: Vec<Committed>) -> Result<Loaded> {
+    fn report(&self, ring: &Ring, committed: Vec<Committed>) -> Loaded {
         let mut nodes: BTreeMap<String, NodeLoad> = BTreeMap::new();
         for Committed { load, .. } in committed {
             let total = nodes.entry(load.node.clone()).or_insert(NodeLoad { node: load.node, ..NodeLoad::default() });
@@ -172,33 +200,11 @@ impl Loader<'_> {
             total.bytes += load.bytes;
             total.seconds += load.seconds;
         }
-        let mut skipped = BTreeSet::new();
-        for file in &self.files {
-            skipped.extend(self.store.replicas(ring, file)?.skipped);
-        }
+        let owners = self.files.iter().flat_map(|file| self.shares(ring, file)).map(|(node, _)| node);
+        let skipped: BTreeSet<_> = owners.filter(|node| self.store.ignores(node)).map(Node::to_string).collect();
         let (keyspace, table) = (&self.definition.schema.keyspace, &self.definition.schema.name);
         let repair = format!("needs a repair: run `nodetool repair --full {keyspace} {table}` on it");
         let notes = skipped.iter().map(|node| format!("Node {node} was left out and {repair}.")).collect();
-        Ok(Loaded { nodes: nodes.into_values().collect(), notes })
-    }
-}
-
-/// How many of the files go into the next session: at least one.
-fn session_length(sizes: impl Iterator<Item = u64>) -> usize {
-    let totals = sizes.scan(0, |total, size| {
-        *total += size;
-        Some(*total)
-    });
-    totals.take_while(|total| *total <= SESSION_BYTES).count().max(1)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_session_takes_the_files_that_fit_and_at_least_one() {
-        assert_eq!(session_length([SESSION_BYTES / 2; 3].into_iter()), 2);
-        assert_eq!(session_length([SESSION_BYTES + 1, 1].into_iter()), 1);
+        Loaded { nodes: nodes.into_values().collect(), notes }
     }
 }

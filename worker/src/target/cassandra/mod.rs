@@ -13,6 +13,7 @@ mod verify;
 use std::{
     net::{IpAddr, SocketAddr},
     sync::Arc,
+    time::Duration,
 };
 
 use arrow::datatypes::Schema;
@@ -24,13 +25,14 @@ use bulkload_cassandra::{
     verify::Replicas,
 };
 use bulkload_crds::{Cassandra, LoadSettings, Table, Verify};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
 pub use self::inspect::inspect;
-use self::{files::StagedFile, layout::CassandraLayout};
-use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, Verified};
+use self::layout::CassandraLayout;
+use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, StoreFile, Throttle, Verified};
 use crate::{
     access::Access,
     error::{At, Error, Reason, Result},
@@ -122,13 +124,41 @@ impl Store for CassandraStore {
         Ok(ring.spans().enumerate().map(shard).collect())
     }
 
-    async fn load(&self, delivery: &Delivery<'_>) -> Result<Loaded> {
-        load::load(self, delivery).await
+    async fn place(&self, table: &PlannedTable, files: &[StoreFile]) -> Result<Vec<Vec<String>>> {
+        let definition = Definition::of(table)?;
+        let ring = persist(|| async {
+            self.unchanged_table(&definition, None).await?;
+            self.ring(&definition).await
+        });
+        let ring = ring.await?;
+        let receivers = |file| {
+            let sstable = files::details(file)?.sstable;
+            let owners = ring.shares_of(sstable.first_token()..=sstable.last_token()).into_iter().map(|(node, _)| node);
+            Ok(owners.filter(|node| !self.ignores(node)).map(Node::to_string).unique().collect())
+        };
+        files.iter().map(receivers).collect()
+    }
+
+    async fn load(&self, delivery: &Delivery<'_>, throttle: &Throttle) -> Result<Loaded> {
+        persist(|| load::load(self, delivery, throttle)).await
     }
 
     async fn verify(&self, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
-        verify::verify(self, delivery, depth).await
+        persist(|| verify::verify(self, delivery, depth)).await
     }
+}
+
+/// Backs off and tries again while a node is overloaded or a connection breaks. That should not cost a run, and a node
+/// that is down should not hold one for long.
+async fn persist<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    for seconds in [1, 2, 4] {
+        match attempt().await {
+            Err(error) if error.reason == Reason::Unavailable => tracing::warn!("{error}; trying again"),
+            outcome => return outcome,
+        }
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+    }
+    attempt().await
 }
 
 impl CassandraStore {
@@ -158,16 +188,7 @@ impl CassandraStore {
         SocketAddr::new(node.address.ip(), self.settings.storage_port.unwrap_or(node.address.port()))
     }
 
-    /// The file's owners, of which at least one is not ignored.
-    fn replicas<'ring>(&self, ring: &'ring Ring, file: &StagedFile) -> Result<Replicas<'ring>> {
-        let sstable = &file.details.sstable;
-        let owners = ring.replicas_of(sstable.first_token()..=sstable.last_token()).ok_or_else(|| {
-            let cause = "the ring has changed and the files no longer fit it; change `rerunToken` to cut them anew";
-            Error::new(Reason::LoadFailed, cause)
-        })?;
-        self.split_owners(owners)
-    }
-
+    /// At least one of them is not ignored.
     fn split_owners<'ring>(&self, owners: Vec<&'ring Node>) -> Result<Replicas<'ring>> {
         let (skipped, loaded): (Vec<_>, Vec<_>) = owners.into_iter().partition(|node| self.ignores(node));
         if loaded.is_empty() {

@@ -2,9 +2,10 @@
 
 use bulkload_cassandra::{
     expected::ExpectedPartition,
+    ring::Ring,
     sstable::{Component, DataReader},
-    stream::{self, Form, Outgoing},
-    verify::{Checked, Counts, Effort, Replicas, Verifier},
+    stream::{self, Outgoing},
+    verify::{Checked, Counts, Effort, Verifier},
 };
 use bulkload_crds::Verify;
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -40,13 +41,13 @@ async fn check_files(
     let verifier = Verifier::new(store.cluster().await?, &definition.schema).await?;
     let mut checked = Checked::default();
     for file in &files {
-        let replicas = store.replicas(&ring, file)?;
+        let replicas = store.split_owners(ring.replicas_of(file.sstable().first_token()))?;
         // A session commits whole files, so one traced sample tells as much about a replica as all would.
         let is_credited = replicas.loaded.iter().all(|node| checked.served_by.contains(&node.address.ip()));
         let mut efforts = (!is_credited).then_some(Effort::Traced).into_iter();
         let samples = file.details.samples.iter().cloned();
         let samples: Vec<_> = samples.map(|sample| Ok((sample, efforts.next().unwrap_or(Effort::EveryWay)))).collect();
-        let mut found = check_all(&verifier, &replicas, futures::stream::iter(samples)).await?;
+        let mut found = check_all(store, &verifier, &ring, futures::stream::iter(samples)).await?;
         if depth == Verify::Full {
             let mut last_key = Vec::new();
             let partitions = read_partitions(file).await?.map_ok(|run| {
@@ -54,7 +55,7 @@ async fn check_files(
                 last_key.clone_from(&run.key);
                 (run, effort)
             });
-            found.counts = check_all(&verifier, &replicas, partitions).await?.counts;
+            found.counts = check_all(store, &verifier, &ring, partitions).await?.counts;
         }
         checked.add(found);
     }
@@ -62,11 +63,15 @@ async fn check_files(
 }
 
 async fn check_all(
+    store: &CassandraStore,
     verifier: &Verifier<'_>,
-    replicas: &Replicas<'_>,
+    ring: &Ring,
     partitions: impl Stream<Item = Result<(ExpectedPartition, Effort)>> + Send,
 ) -> Result<Checked> {
-    let check = |(partition, effort)| async move { Ok(verifier.check(&partition, replicas, effort).await?) };
+    let check = |(partition, effort): (ExpectedPartition, _)| async move {
+        let replicas = store.split_owners(ring.replicas_of(partition.token))?;
+        Ok(verifier.check(&partition, &replicas, effort).await?)
+    };
     let mut checks = partitions.map_ok(check).try_buffer_unordered(READS_AT_ONCE).boxed();
     let mut checked = Checked::default();
     while let Some(found) = checks.try_next().await? {
@@ -79,7 +84,7 @@ async fn check_all(
 async fn read_partitions(file: &StagedFile) -> Result<impl Stream<Item = Result<ExpectedPartition>> + Send + use<>> {
     let compression = stream::compression_info(file).await?;
     let (location, header) = (file.location(Component::Data), file.sstable().header.clone());
-    let data = location.reader(0..Form::Partial.bytes(file.sstable()), None);
+    let data = location.reader(0..file.sstable().size(Component::Data), None);
     let (sender, partitions) = mpsc::channel(READS_AT_ONCE);
     let reading = tokio::task::spawn_blocking(move || {
         for partition in DataReader::new(&header, compression, data)? {

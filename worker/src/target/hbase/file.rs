@@ -42,6 +42,8 @@ pub struct Contents {
     pub first_row: Vec<u8>,
     #[serde(with = "hex")]
     pub last_row: Vec<u8>,
+    /// Of the whole file. A server takes one with a damaged block, and then fails its readers.
+    pub checksum: u32,
 }
 
 impl Details {
@@ -61,7 +63,13 @@ impl Upload {
     pub fn start(location: Location, family: &str, settings: Settings, first_row: &[u8]) -> Result<Self> {
         let writer = hfile::Writer::new(location.writer()?, family.as_bytes(), settings)
             .map_err(|error| file_error(error, Reason::Internal, &location))?;
-        let contents = Contents { family: family.into(), settings, first_row: first_row.into(), last_row: Vec::new() };
+        let contents = Contents {
+            family: family.into(),
+            settings,
+            first_row: first_row.into(),
+            last_row: Vec::new(),
+            checksum: 0,
+        };
         Ok(Self { location, writer, contents })
     }
 
@@ -73,6 +81,7 @@ impl Upload {
     pub fn finish(mut self, created: i64) -> Result<(Contents, u64)> {
         self.contents.last_row = self.writer.row().to_vec();
         let out = self.writer.finish(created).map_err(|error| file_error(error, Reason::Internal, &self.location))?;
+        self.contents.checksum = out.checksum();
         Ok((self.contents, out.finish()?))
     }
 }

@@ -9,6 +9,8 @@
 //!     recut/NAME lists its pieces     loaded/NAME        (both in the journal)
 //! ```
 //!
+//! A call waits until its store has room and the throttle gives it a turn.
+//!
 //! A process that dies between a call and its journal entry loads that file again. So does a lost reply, a bounded
 //! number of times. A repeat adds a store file with the very same cells, which readers see once.
 
@@ -17,9 +19,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bulkload_hbase::client::{self, Client, LoadSession, Probe, Region, Regions, Table};
+use bulkload_hbase::client::{self, Client, FamilyDescriptor, LoadSession, Probe, Region, Regions, Table};
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use itertools::Itertools;
 
 use super::{
@@ -28,22 +30,30 @@ use super::{
     file::Details,
     probe,
     recut::{self, Staged},
+    room::{COMPACTION_PATIENCE, Room},
 };
 use crate::{
     error::{Error, Reason, Result},
     storage::Location,
-    target::{Delivery, Loaded, NodeLoad},
+    target::{Delivery, Loaded, NodeLoad, Throttle, batch_length},
 };
 
-/// Each call keeps one of the server's handlers busy with copying.
+/// While one region's files are copied, those of the next are checked.
 const REGIONS_AT_ONCE: usize = 4;
 /// Each call flushes the region, so files share one; but a repeat repeats them all.
 const FILES_PER_CALL: usize = 8;
+/// The server copies a call's files at full speed, so several large ones would be a long burst.
+const BYTES_PER_CALL: u64 = 256 << 20;
 /// How often a file is sent when the outcome is unknown, or is a refusal without a cause.
 const MAX_SENDS: u32 = 3;
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
-pub async fn load(client: &Client, delivery: &Delivery<'_>) -> Result<Loaded> {
+pub async fn load(
+    client: &Client,
+    delivery: &Delivery<'_>,
+    throttle: &Throttle,
+    blocking_store_files: Option<u32>,
+) -> Result<Loaded> {
     let began = Instant::now();
     let name = super::table_name(&delivery.table.spec)?;
     let (mut files, mut rows) = (Vec::new(), Vec::new());
@@ -53,11 +63,14 @@ pub async fn load(client: &Client, delivery: &Delivery<'_>) -> Result<Loaded> {
         files.push(Staged { key, bytes: file.bytes, contents: details.contents });
         rows.push(details.rows);
     }
-    let notes = check_table(client, &name, &files).await?;
+    let families = client.families(&name).await.map_err(cluster_error)?;
+    let notes = check_table(client, &name, &families, &files).await?;
 
     let loader = Loader {
         table: client.table(name),
         journal: delivery.journal,
+        throttle,
+        room: Room::new(&families, blocking_store_files),
         created: delivery.table.started.timestamp_millis(),
     };
     let regions = loader.load_all(client, &files).await?;
@@ -77,12 +90,16 @@ pub async fn load(client: &Client, delivery: &Delivery<'_>) -> Result<Loaded> {
 }
 
 /// The table may have changed since plan. Returns the notes for the report.
-async fn check_table(client: &Client, name: &client::TableName, files: &[Staged]) -> Result<Vec<String>> {
-    let changed = |cause| Error::new(Reason::LoadFailed, format!("the table has changed since plan: {cause}"));
-    let descriptors = client.families(name).await.map_err(cluster_error)?;
-    let definition = Definition::from_cluster(&descriptors, super::ZstdFraming::HBase)?;
+async fn check_table(
+    client: &Client,
+    name: &client::TableName,
+    families: &[FamilyDescriptor],
+    files: &[Staged],
+) -> Result<Vec<String>> {
+    let changed = |cause| Error::new(Reason::TableChanged, format!("the table has changed since plan: {cause}"));
+    let definition = Definition::from_cluster(families, super::ZstdFraming::HBase)?;
     if !client.is_enabled(name).await.map_err(cluster_error)? {
-        return Err(changed("it is disabled".to_owned()));
+        return Err(Error::new(Reason::LoadFailed, "the table has changed since plan: it is disabled"));
     }
     let mut notes = Vec::new();
     for family in files.iter().map(|file| &file.contents.family).unique() {
@@ -100,6 +117,8 @@ async fn check_table(client: &Client, name: &client::TableName, files: &[Staged]
 struct Loader<'a> {
     table: Table,
     journal: &'a Location,
+    throttle: &'a Throttle,
+    room: Room,
     created: i64,
 }
 
@@ -107,6 +126,7 @@ struct Pending {
     file: Staged,
     /// The calls that may have loaded it.
     sends: u32,
+    is_checked: bool,
 }
 
 /// Files that a round did not load, and why.
@@ -120,7 +140,8 @@ impl Loader<'_> {
     /// Returns the regions as they were at the end.
     async fn load_all(&self, client: &Client, files: &[Staged]) -> Result<Regions> {
         let (loaded, recut) = (self.journaled("loaded").await?, self.journaled("recut").await?);
-        let mut pending: Vec<_> = files.iter().map(|file| Pending { file: file.clone(), sends: 0 }).collect();
+        let mut pending: Vec<_> =
+            files.iter().map(|file| Pending { file: file.clone(), sends: 0, is_checked: false }).collect();
         let mut backoff = client.backoff();
         loop {
             let regions = self.table.regions().await.map_err(cluster_error)?;
@@ -137,7 +158,11 @@ impl Loader<'_> {
                 } else {
                     let (folder, record) = (self.journal.child("pieces"), self.entry("recut", &next.file));
                     let pieces = recut::recut(&next.file, &regions, &folder, &record, self.created).await?;
-                    pending.extend(pieces.into_iter().map(|file| Pending { file, sends: next.sends }));
+                    pending.extend(pieces.into_iter().map(|file| Pending {
+                        file,
+                        sends: next.sends,
+                        is_checked: false,
+                    }));
                 }
             }
 
@@ -164,6 +189,10 @@ impl Loader<'_> {
     }
 
     async fn load_region(&self, region: &Region, mut files: Vec<Pending>) -> Result<Option<Setback>> {
+        for next in files.iter_mut().filter(|next| !next.is_checked) {
+            self.journal.at(&next.file.key).check(next.file.bytes, next.file.contents.checksum).await?;
+            next.is_checked = true;
+        }
         let session = match self.table.begin_load(region).await {
             Ok(session) => session,
             Err(error) if error.may_pass() => return Ok(Some(Setback { files, cause: Some(error) })),
@@ -186,15 +215,23 @@ impl Loader<'_> {
     ) -> Result<Option<Setback>> {
         while let Some(first) = files.first() {
             let family = first.file.contents.family.clone();
-            let count =
-                files.iter().take(FILES_PER_CALL).take_while(|next| next.file.contents.family == family).count();
+            let room = match self.room.wait(&self.table, region, family.as_bytes()).await {
+                Ok(0) => return Err(no_compaction(region, &family)),
+                Ok(room) => room.min(FILES_PER_CALL),
+                Err(error) if error.may_pass() => return Ok(Some(Setback { files, cause: Some(error) })),
+                Err(error) => return Err(cluster_error(error)),
+            };
+            let of_family = files.iter().take(room).take_while(|next| next.file.contents.family == family);
+            let count = batch_length(of_family.map(|next| next.file.bytes), BYTES_PER_CALL);
             let call = &mut files[..count];
             let paths: Vec<_> = call.iter().map(|next| self.journal.at(&next.file.key).hadoop_uri()).collect();
+            let turn = self.throttle.turn(&region.server).await;
+            turn.spend(call.iter().map(|next| next.file.bytes).sum()).await;
             let cause = match session.load(family.as_bytes(), &paths).await {
                 Ok(true) => {
-                    for done in files.drain(..count).collect_vec() {
-                        self.entry("loaded", &done.file).create(Bytes::new()).await?;
-                    }
+                    let entries = files.drain(..count).map(|done| self.entry("loaded", &done.file)).collect_vec();
+                    let journaling = try_join_all(entries.iter().map(|entry| entry.create(Bytes::new())));
+                    tokio::join!(journaling, turn.end()).0?;
                     continue;
                 }
                 Ok(false) => self.explain_refusal(region, call).await?,
@@ -246,6 +283,16 @@ impl Loader<'_> {
         let entries = self.journal.child(format!("{step}/")).list();
         entries.map_ok(|entry| recut::base_name(&entry.key).to_owned()).try_collect().await
     }
+}
+
+fn no_compaction(region: &Region, family: &str) -> Error {
+    let cause = format!(
+        "the family `{family}` of the region {} has stayed near its blocking file count for {} minutes; compact it, \
+         or if the servers allow more files, set `load.blockingStoreFiles`",
+        bulkload_hbase::Escaped(&region.name),
+        COMPACTION_PATIENCE.as_secs() / 60
+    );
+    Error::new(Reason::Unavailable, cause)
 }
 
 fn refused(region: &Region, path: &str) -> String {

@@ -4,7 +4,7 @@
 //! plan    definition (the families) and columns (the SELECT against them); probe (can the servers read staging?)
 //! scan    layout encodes rows as records, with values
 //! write   merge settles each row's cells, and file writes them
-//! load    load, with recut for regions that have split
+//! load    load, with recut for regions that have split, and room for stores that are full
 //! verify  verify
 //! ```
 
@@ -17,6 +17,7 @@ mod merge;
 mod probe;
 mod record;
 mod recut;
+mod room;
 mod sample;
 mod values;
 mod verify;
@@ -25,14 +26,14 @@ use std::{io::Write, sync::Arc, time::Duration};
 
 use arrow::datatypes::Schema;
 use async_trait::async_trait;
-use bulkload_crds::{HBase, Table, Verify};
+use bulkload_crds::{HBase, LoadSettings, Table, Verify};
 use bulkload_hbase::{
     client::{self, Client, Discovery, TableName},
     hfile::{self, ZstdFraming},
 };
 
-use self::{definition::Definition, layout::HBaseLayout, probe::Prober};
-use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, Verified};
+use self::{definition::Definition, layout::HBaseLayout, probe::Prober, room::Room};
+use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, StoreFile, Throttle, Verified};
 use crate::{
     error::{At, Error, Reason, Result},
     storage::Location,
@@ -46,12 +47,16 @@ const PLAN_PATIENCE: Duration = Duration::from_secs(10);
 /// Long enough for a dead server's regions to open elsewhere.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub fn open(spec: &HBase) -> Result<Arc<dyn Store>> {
+pub fn open(spec: &HBase, load: &LoadSettings) -> Result<Arc<dyn Store>> {
     let zstd_framing = spec.zstd_framing.map(|framing| match framing {
         bulkload_crds::ZstdFraming::Hadoop => ZstdFraming::Hadoop,
         bulkload_crds::ZstdFraming::Hbase => ZstdFraming::HBase,
     });
-    Ok(Arc::new(HBaseStore { discovery: discovery(spec)?, zstd_framing }))
+    Ok(Arc::new(HBaseStore {
+        discovery: discovery(spec)?,
+        zstd_framing,
+        blocking_store_files: load.blocking_store_files,
+    }))
 }
 
 /// Prints an HFile's layout and cells. Blocks.
@@ -66,6 +71,7 @@ struct HBaseStore {
     /// `None` for `hbase: {}`.
     discovery: Option<Discovery>,
     zstd_framing: Option<ZstdFraming>,
+    blocking_store_files: Option<u32>,
 }
 
 impl HBaseStore {
@@ -144,8 +150,17 @@ impl Store for HBaseStore {
         Ok(regions.iter().map(|region| shard(&region.start, &region.server)).collect())
     }
 
-    async fn load(&self, delivery: &Delivery<'_>) -> Result<Loaded> {
-        load::load(&self.client(PATIENCE)?, delivery).await
+    async fn place(&self, table: &PlannedTable, files: &[StoreFile]) -> Result<Vec<Vec<String>>> {
+        let (client, name) = (self.client(PATIENCE)?, table_name(&table.spec)?);
+        let room = Room::new(&client.families(&name).await.map_err(cluster_error)?, self.blocking_store_files);
+        let regions = client.table(name).regions().await.map_err(cluster_error)?;
+        let files = files.iter().map(|file| Ok(file::Details::of(file)?.contents)).collect::<Result<Vec<_>>>()?;
+        room.check(&regions, &files)?;
+        Ok(files.iter().map(|file| vec![regions.holding(&file.first_row).server.clone()]).collect())
+    }
+
+    async fn load(&self, delivery: &Delivery<'_>, throttle: &Throttle) -> Result<Loaded> {
+        load::load(&self.client(PATIENCE)?, delivery, throttle, self.blocking_store_files).await
     }
 
     async fn verify(&self, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
@@ -211,7 +226,7 @@ async fn no_table(client: &Client, name: &TableName) -> client::Result<Error> {
 fn cluster_error(error: client::Error) -> Error {
     let reason = match &error {
         _ if error.class() == Some("AccessDeniedException") => Reason::AccessDenied,
-        client::Error::NoTable(_) => Reason::LoadFailed,
+        client::Error::NoTable(_) => Reason::TableChanged,
         client::Error::Remote { .. } if !error.may_pass() => Reason::LoadFailed,
         _ => Reason::Unavailable,
     };

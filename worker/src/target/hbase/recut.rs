@@ -5,10 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::file::{self, Contents, Upload};
-use crate::{
-    error::{Error, Reason, Result},
-    storage::Location,
-};
+use crate::{error::Result, stage::blocking, staging, storage::Location};
 
 /// A file to load: one that write made, or a piece of one.
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,18 +37,12 @@ pub async fn recut(
     record: &Location,
     created: i64,
 ) -> Result<Vec<Staged>> {
-    loop {
-        if let Some(list) = record.get().await? {
-            return serde_json::from_slice(&list).map_err(|error| Error::new(Reason::CorruptStaging, error).at(record));
-        }
-        tracing::info!(file = file.key, "recutting a file, because its region has split");
-        let (file, regions, folder) = (file.clone(), regions.clone(), folder.clone());
-        let cutting = tokio::task::spawn_blocking(move || write_pieces(&file, &regions, &folder, created));
-        let pieces = cutting.await.map_err(Error::internal)??;
-        if record.create(serde_json::to_vec(&pieces).map_err(Error::internal)?.into()).await? {
-            return Ok(pieces);
-        }
+    if let Some(pieces) = staging::find(record).await? {
+        return Ok(pieces);
     }
+    tracing::info!(file = file.key, "recutting a file, because its region has split");
+    let (file, regions, folder) = (file.clone(), regions.clone(), folder.clone());
+    staging::commit(record, blocking(move || write_pieces(&file, &regions, &folder, created)).await?).await
 }
 
 fn write_pieces(file: &Staged, regions: &Regions, folder: &Location, created: i64) -> Result<Vec<Staged>> {
