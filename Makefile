@@ -9,7 +9,7 @@ PYTHON := $(shell find e2e examples -name '*.py' -not -path '*/tests/*')
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: build image demo generate lint test bench
+.PHONY: build image demo generate lint test soak bench
 
 build:
 	cargo build $(CARGO_FLAGS) --release --bin bulkload --bin bulkload-operator --bin kubectl-bulkload
@@ -39,6 +39,11 @@ test: lint
 	e2e/stack with $(PARTS) -- sh -c '\
 		cargo test $(CARGO_FLAGS) --no-fail-fast -- --skip outage:: --test-threads 4 && \
 		cargo test $(CARGO_FLAGS) --test e2e -- outage:: --test-threads 1'
+
+soak: export SEEDS ?= 1-200
+soak:
+	cargo build $(CARGO_FLAGS) --bin bulkload
+	e2e/stack with s3 hbase cassandra -- cargo test $(CARGO_FLAGS) --test e2e -- faults::soak:: --nocapture
 
 # docs/performance.md lists its variables.
 bench: export STACK_NAME := bench

@@ -210,6 +210,29 @@ impl Table {
         self.ask("split", json!({"row": hex::encode(row)}))
     }
 
+    /// Makes one region of the first two, and returns when it is open.
+    pub fn merge_regions(&self) {
+        self.ask("merge", json!({}))
+    }
+
+    /// Moves the row's region to another server.
+    pub fn move_region(&self, row: impl AsRef<[u8]>) {
+        self.ask("move", json!({"row": hex::encode(row)}))
+    }
+
+    pub fn flush(&self) {
+        self.ask("flush", json!({}))
+    }
+
+    pub fn allow_compaction(&self) {
+        self.ask("allowCompaction", json!({}))
+    }
+
+    /// Asks for a major compaction, and does not wait for it.
+    pub fn compact(&self) {
+        self.ask("compact", json!({}))
+    }
+
     pub fn disable(&self) {
         self.ask("disable", json!({}))
     }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// Ends when this process does, because its input closes.
-pub(crate) struct Jvm(Mutex<(Child, BufReader<ChildStdout>)>);
+pub struct Jvm(Mutex<(Child, BufReader<ChildStdout>)>);
 
 impl Jvm {
     pub fn start(java: &mut Command) -> Self {

@@ -4,9 +4,11 @@ pub mod cassandra;
 pub mod cassandra_proxy;
 pub mod cli;
 pub mod hbase;
-mod jvm;
+pub mod jvm;
 pub mod kubernetes;
+pub mod mutation;
 pub mod s3;
+pub mod s3_proxy;
 pub mod stack;
 
 use std::process::Command;

@@ -77,6 +77,12 @@ impl Bucket {
         keys.filter(|key| key.starts_with(prefix)).collect()
     }
 
+    /// How many have a key that starts with `prefix`.
+    pub fn unfinished_uploads(&self, prefix: &str) -> usize {
+        let uploads = json_lines(&output(mc("ls").args(["--incomplete", "--recursive", "--json", &self.alias("")])));
+        uploads.iter().filter(|upload| upload["key"].as_str().is_some_and(|key| key.starts_with(prefix))).count()
+    }
+
     /// Starts to record the requests for this bucket's objects, from whichever client.
     pub fn log(&self) -> RequestLog<'_> {
         let mut trace = mc("admin");

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Cassandra: a 5.0 node that writes 4.x formats, as it does when shipped; a 4.1 node; and a ring of three 5.0 nodes in
-# two racks, which uses 5.0's own formats and demands a password.
+# two racks, which uses 5.0's own formats and demands a password. A joiner bootstraps into the 5.0 node's cluster.
 
 pin cassandra-5.0 maven org.apache.cassandra:cassandra-all:5.0.9
 # Unlike 5.0, it does not list the Java driver among its dependencies.
@@ -34,6 +34,7 @@ cassandra_number() {
     case $1 in
         cassandra) echo 1 ;;
         cassandra-4.1) echo 4 ;;
+        cassandra-joiner) echo 5 ;;
         cassandra-ring-*) echo "1${1##*-}" ;;
     esac
 }
@@ -74,6 +75,9 @@ storage_compatibility_mode: NONE
 authenticator: PasswordAuthenticator
 authorizer: CassandraAuthorizer
 SETTINGS
+    # A node that leaves first waits for twice its write timeout.
+    [[ $1 != cassandra-joiner ]] || sed -i -E -e "s/^(cluster_name:).*/\1 cassandra/; s/seeds: \"$seeds/seeds: \"$ADDRESS/" \
+        -e 's/^(auto_bootstrap:).*/\1 true/; s/^(write_request_timeout:).*/\1 4s/' "$conf/cassandra.yaml"
     cat >"$conf/logback.xml" <<'SETTINGS'
 <configuration>
   <appender name="stderr" class="ch.qos.logback.core.ConsoleAppender">
@@ -87,6 +91,8 @@ SETTINGS
 }
 
 cassandra_start() {
+    # A node that has left can come back only as a new one.
+    [[ $1 != cassandra-joiner ]] || rm -rf "${STATE:?}/$1"/*
     cassandra_configure "$1"
     cassandra_jvm "$1"
     # Assertions are on as shipped, and catch malformed files. The rest shortens start-up and schema changes.
@@ -95,6 +101,8 @@ cassandra_start() {
         -Dcassandra.skip_wait_for_gossip_to_settle=0 -Dcassandra.ring_delay_ms=1000
         -Dcassandra.superuser_setup_delay_ms=1000 -Dcassandra.auth_bcrypt_gensalt_log2_rounds=4
         -Dcassandra.test.flush_local_schema_changes=false)
+    # Long enough for a test to load while it joins or leaves.
+    [[ $1 != cassandra-joiner ]] || JVM_FLAGS+=(-Dcassandra.ring_delay_ms=8000)
     # Logging in must still work while one node is down.
     [[ $1 != cassandra-ring-* ]] || JVM_FLAGS+=(-Dcassandra.system_auth.default_rf=3)
     serve "$1" "$JDK/bin/java" "${JVM_FLAGS[@]}" -cp "$CLASS_PATH" org.apache.cassandra.service.CassandraDaemon

@@ -90,6 +90,12 @@ public final class Judge {
                 case "disable" -> admin.disableTable(name);
                 case "write" -> write(table, list(request, "mutations"));
                 case "split" -> split(admin, name, bytes(request.get("row")));
+                case "merge" -> merge(admin, name);
+                case "move" -> move(admin, name, bytes(request.get("row")));
+                case "flush" -> admin.flush(name);
+                case "compact" -> admin.majorCompact(name);
+                case "allowCompaction" -> admin.modifyTable(
+                        TableDescriptorBuilder.newBuilder(table.getDescriptor()).setCompactionEnabled(true).build());
                 case "load" -> new BulkLoadHFilesTool(configuration).bulkLoad(name, new Path(text(request, "path")));
                 default -> {
                     return read(operation, admin, table, request);
@@ -221,6 +227,19 @@ public final class Judge {
             check(System.currentTimeMillis() < deadline, "the region did not split");
             Thread.sleep(50);
         }
+    }
+
+    private static void merge(Admin admin, TableName name) throws Exception {
+        byte[][] regions = admin.getRegions(name).stream().sorted(RegionInfo.COMPARATOR).limit(2)
+                .map(RegionInfo::getEncodedNameAsBytes).toArray(byte[][]::new);
+        admin.mergeRegionsAsync(regions, false).get();
+    }
+
+    private void move(Admin admin, TableName name, byte[] row) throws IOException {
+        HRegionLocation now = connection.getRegionLocator(name).getRegionLocation(row, true);
+        ServerName other =
+                admin.getRegionServers().stream().filter(at -> !at.equals(now.getServerName())).findAny().get();
+        admin.move(now.getRegion().getEncodedNameAsBytes(), other);
     }
 
     private static int storeFiles(Admin admin, TableName name) throws IOException {

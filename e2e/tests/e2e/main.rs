@@ -2,6 +2,7 @@
 
 mod cassandra_cluster;
 mod cassandra_data;
+mod faults;
 mod harness;
 mod hbase;
 mod input;

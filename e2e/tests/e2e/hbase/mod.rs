@@ -5,7 +5,7 @@ mod files;
 mod interference;
 mod meaning;
 mod no_load;
-mod proxy;
+pub mod proxy;
 mod tables;
 mod verification;
 
@@ -24,23 +24,23 @@ fn spec(tables: Value) -> Value {
     })
 }
 
-fn spec_for(table: &Table, select: &str) -> Value {
+pub fn spec_for(table: &Table, select: &str) -> Value {
     spec(json!([{"name": table.name, "select": select}]))
 }
 
-fn load(spec: &Value, csv: impl AsRef<[u8]>) -> Load {
+pub fn load(spec: &Value, csv: impl AsRef<[u8]>) -> Load {
     Load::new(spec).with("input/0.csv", csv)
 }
 
 /// Fits [`numbered_rows`] and a family `f`.
-const KEY_AND_VALUE: &str = r#"SELECT k AS rowkey, v AS "f:v" FROM input"#;
+pub const KEY_AND_VALUE: &str = r#"SELECT k AS rowkey, v AS "f:v" FROM input"#;
 
 /// CSV with the keys `r0000` and so on, each with its number as its value.
-fn numbered_rows(count: usize) -> String {
+pub fn numbered_rows(count: usize) -> String {
     (0..count).fold("k,v\n".to_owned(), |csv, number| csv + &format!("r{number:04},{number}\n"))
 }
 
 /// What [`Table::dump`] shows once [`numbered_rows`] are loaded.
-fn numbered_cells(count: usize) -> Vec<String> {
+pub fn numbered_cells(count: usize) -> Vec<String> {
     (0..count).map(|number| format!("r{number:04} f:v={number}")).collect()
 }

@@ -13,17 +13,22 @@ use std::{
 use bulkload_e2e::{
     cli::Load,
     hbase::{self, Table},
+    mutation::mutate,
 };
 use serde_json::Value;
 
 /// What becomes of a call.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
     Pass,
     /// The connection closes, and the server never sees the call.
     Refuse,
     /// The server carries the call out, and the connection closes in place of the reply.
     LoseReply,
+    /// The server never sees the call, and seems to say that it has too much to do.
+    Busy,
+    /// The reply is mutated with this seed, unless it names a server, which would send the client astray.
+    Garble(u64),
 }
 
 pub struct Call<'a>(&'a [u8]);
@@ -97,10 +102,20 @@ impl Proxy {
             if fate == Fate::Refuse {
                 return Ok(());
             }
+            if fate == Fate::Busy {
+                client.write_all(&busy_reply())?;
+                continue;
+            }
             server.write_all(&call)?;
             let mut reply = read_frame(&mut server)?;
             if fate == Fate::LoseReply {
                 return Ok(());
+            }
+            if let Fate::Garble(seed) = fate
+                && find(&reply, split(&self.servers[0].0).0.as_bytes()).is_none()
+            {
+                let body = mutate(&reply[4..], seed);
+                reply = [&(body.len() as u32).to_be_bytes(), body.as_slice()].concat();
             }
             self.redirect(&mut reply);
             client.write_all(&reply)?;
@@ -137,6 +152,14 @@ impl Drop for Stop<'_> {
             TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         }
     }
+}
+
+/// A header with nothing but an exception, which needs no call's id.
+fn busy_reply() -> Vec<u8> {
+    let delimited = |tag: &[u8], bytes: &[u8]| [tag, &[bytes.len() as u8], bytes].concat();
+    let exception = delimited(&[0x0A], b"org.apache.hadoop.hbase.CallQueueTooBigException");
+    let header = delimited(&[], &delimited(&[0x12], &exception));
+    [&(header.len() as u32).to_be_bytes(), header.as_slice()].concat()
 }
 
 fn split(address: &str) -> (&str, u16) {

@@ -1,0 +1,17 @@
+//! Whatever breaks, the tables end right, or the run says that they did not and a retry finishes it.
+
+mod fuzz;
+mod gentleness;
+mod kills;
+mod lock;
+mod pods;
+mod regions;
+mod scenario;
+mod soak;
+mod storage;
+mod verification;
+
+#[track_caller]
+fn assert_says(message: &str, phrases: &[&str]) {
+    phrases.iter().for_each(|phrase| assert!(message.contains(phrase), "{phrase:?} is not in: {message}"));
+}

@@ -1,0 +1,100 @@
+//! S3's faults.
+
+use std::{collections::HashMap, sync::Mutex};
+
+use bulkload_e2e::s3_proxy::Fate;
+
+use super::{
+    assert_says,
+    pods::Pods,
+    scenario::{Scenario, Tables},
+};
+
+#[test]
+fn busy_answers_lost_replies_short_bodies_and_a_stall_cost_no_retry() {
+    let tables = Tables::new();
+    let scenario = Scenario::new(&tables, 1);
+    let tries = Mutex::new(HashMap::<_, usize>::new());
+    scenario.s3.set(move |request| {
+        let mut tries = tries.lock().unwrap();
+        let count = tries.entry(format!("{request:?}")).or_default();
+        *count += 1;
+        match *count {
+            1 if request.is("GET", "input.csv") => Fate::Stall,
+            1 if request.method == "GET" => Fate::CutBody,
+            1 if request.is_conditional => Fate::LoseReply,
+            1 => Fate::Busy,
+            _ => Fate::Pass,
+        }
+    });
+    scenario.attempt().unwrap();
+    assert_eq!(scenario.leftovers(), [""; 0]);
+}
+
+/// Sampling would not meet the damage, and the servers would take the files.
+#[test]
+fn a_store_file_that_was_damaged_in_staging_is_never_loaded_and_the_retry_writes_it_anew() {
+    let tables = Tables::new();
+    for (seed, file) in (0..).zip(["/f/", "Data.db", "Index.db", "Filter.db"]) {
+        let mut scenario = Scenario::new(&tables, seed);
+        scenario.spec["verify"] = "none".into();
+        scenario.once(move |request| request.is("PUT", file) && request.path.contains("/write/"), || Fate::Corrupt);
+        let phrases = [file, "fails its checksum", "PartiallyLoaded", "not in: ", "loads everything anew"];
+        assert_says(&scenario.attempt().unwrap_err(), &phrases);
+        scenario.attempt().unwrap();
+        assert_eq!(scenario.leftovers(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_damaged_run_or_manifest_fails_its_stage_and_the_retry_plans_anew() {
+    let tables = Tables::new();
+    let scenario = Scenario::new(&tables, 1);
+    let mut pods = Pods::new(&scenario, 1);
+    scenario.once(|request| request.is("PUT", "/scan/") && !request.is_conditional, || Fate::Corrupt);
+    assert_says(&pods.attempt().unwrap_err(), &["write failed", "CorruptStaging", "/scan/", "checksum"]);
+
+    let (bucket, name) = (tables.bucket.clone(), scenario.name.clone());
+    scenario.once(
+        |request| request.is("PUT", "cut.json"),
+        move || {
+            let plans = bucket.keys(&name).into_iter().filter(|key| key.ends_with("plan.json"));
+            plans.for_each(|key| bucket.put(&key, &bucket.text(&key).as_bytes()[..100]));
+            Fate::Pass
+        },
+    );
+    assert_says(&pods.attempt().unwrap_err(), &["write failed", "CorruptStaging", "plan.json", "damaged"]);
+    pods.attempt().unwrap();
+    assert_eq!(scenario.leftovers(), [""; 0]);
+}
+
+#[test]
+fn an_input_that_is_replaced_after_plan_fails_the_run_and_the_retry_loads_the_new_one() {
+    let tables = Tables::new();
+    let scenario = Scenario::new(&tables, 1);
+    let (bucket, key) = (tables.bucket.clone(), format!("{}/input.csv", scenario.name));
+    let corrected = bucket.text(&key);
+    bucket.put(&key, corrected.replace(&scenario.name, "first-version"));
+    scenario.once(
+        |request| request.is("PUT", "/scan/0.json"),
+        move || {
+            bucket.put(&key, corrected);
+            Fate::Pass
+        },
+    );
+    let mut pods = Pods::new(&scenario, 1);
+    assert_says(&pods.attempt().unwrap_err(), &["BadInput", "input.csv", "replaced or removed after plan"]);
+    assert!(tables.read().iter().all(|rows| rows.is_empty()));
+    pods.attempt().unwrap();
+}
+
+#[test]
+fn a_store_that_ignores_conditional_writes_fails_in_plan() {
+    let tables = Tables::new();
+    let scenario = Scenario::new(&tables, 1);
+    scenario.s3.set(|_| Fate::IgnoreCondition);
+    let mut pods = Pods::new(&scenario, 1);
+    for _ in ["the run", "its retry"] {
+        assert_says(&pods.attempt().unwrap_err(), &["plan failed", "InvalidSpec", "ignores `If-None-Match`"]);
+    }
+}
