@@ -4,7 +4,7 @@
 CARGO_FLAGS := --workspace --locked
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 IMAGE ?= localhost/bulkload:$(VERSION)
-PARTS := s3 hbase cassandra cassandra-4.1 cassandra-ring kubernetes
+PARTS := s3 hbase cassandra cassandra-4.1 cassandra-ring secure kubernetes
 PYTHON := $(shell find e2e examples -name '*.py' -not -path '*/tests/*')
 
 export AWS_EC2_METADATA_DISABLED := true

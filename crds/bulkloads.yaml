@@ -135,6 +135,12 @@ spec:
                 description: "How to reach S3. Default: AWS, with the pod's identity."
                 nullable: true
                 properties:
+                  caSecret:
+                    description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
                   credentialsSecret:
                     description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
                     maxLength: 253
@@ -149,10 +155,32 @@ spec:
                     x-kubernetes-validations:
                     - message: must start with http:// or https://
                       rule: self.matches('^https?://[^/]')
+                  kmsKeyId:
+                    description: "The KMS key that encrypts what is written. Default: the bucket's own encryption."
+                    nullable: true
+                    type: string
                   region:
                     description: The bucket's region.
                     nullable: true
                     type: string
+                  role:
+                    description: A role to assume with those credentials.
+                    nullable: true
+                    properties:
+                      arn:
+                        description: The role's ARN.
+                        type: string
+                      endpoint:
+                        description: "The URL of the token service. Default: AWS's."
+                        nullable: true
+                        type: string
+                      externalId:
+                        description: What the role's trust policy asks for as `sts:ExternalId`.
+                        nullable: true
+                        type: string
+                    required:
+                    - arn
+                    type: object
                 type: object
               schedule:
                 description: >-
@@ -248,6 +276,12 @@ spec:
                       description: Replaces `spec.s3` for this source.
                       nullable: true
                       properties:
+                        caSecret:
+                          description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
                         credentialsSecret:
                           description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
                           maxLength: 253
@@ -262,10 +296,32 @@ spec:
                           x-kubernetes-validations:
                           - message: must start with http:// or https://
                             rule: self.matches('^https?://[^/]')
+                        kmsKeyId:
+                          description: "The KMS key that encrypts what is written. Default: the bucket's own encryption."
+                          nullable: true
+                          type: string
                         region:
                           description: The bucket's region.
                           nullable: true
                           type: string
+                        role:
+                          description: A role to assume with those credentials.
+                          nullable: true
+                          properties:
+                            arn:
+                              description: The role's ARN.
+                              type: string
+                            endpoint:
+                              description: "The URL of the token service. Default: AWS's."
+                              nullable: true
+                              type: string
+                            externalId:
+                              description: What the role's trust policy asks for as `sts:ExternalId`.
+                              nullable: true
+                              type: string
+                          required:
+                          - arn
+                          type: object
                       type: object
                     skipRows:
                       description: How many lines to skip at the top of each object, before the header.
@@ -338,6 +394,12 @@ spec:
                     description: Replaces `spec.s3` for staging.
                     nullable: true
                     properties:
+                      caSecret:
+                        description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
                       credentialsSecret:
                         description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
                         maxLength: 253
@@ -352,10 +414,32 @@ spec:
                         x-kubernetes-validations:
                         - message: must start with http:// or https://
                           rule: self.matches('^https?://[^/]')
+                      kmsKeyId:
+                        description: "The KMS key that encrypts what is written. Default: the bucket's own encryption."
+                        nullable: true
+                        type: string
                       region:
                         description: The bucket's region.
                         nullable: true
                         type: string
+                      role:
+                        description: A role to assume with those credentials.
+                        nullable: true
+                        properties:
+                          arn:
+                            description: The role's ARN.
+                            type: string
+                          endpoint:
+                            description: "The URL of the token service. Default: AWS's."
+                            nullable: true
+                            type: string
+                          externalId:
+                            description: What the role's trust policy asks for as `sts:ExternalId`.
+                            nullable: true
+                            type: string
+                        required:
+                        - arn
+                        type: object
                     type: object
                   uri:
                     description: >-
@@ -394,6 +478,31 @@ spec:
                       description: A Cassandra cluster. A target has either this or `hbase`.
                       nullable: true
                       properties:
+                        addressMap:
+                          additionalProperties:
+                            properties:
+                              cqlPort:
+                                description: "Its CQL port there. Default: the contact point's."
+                                format: int64
+                                maximum: 65535.0
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              host:
+                                description: The name or address that leads to the node.
+                                type: string
+                              storagePort:
+                                description: "Its storage port there. Default: as for other nodes."
+                                format: int64
+                                maximum: 65535.0
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                            required:
+                            - host
+                            type: object
+                          description: Where to reach nodes behind NAT, by the IP address that each announces.
+                          type: object
                         contactPoints:
                           description: Nodes to ask for the schema and the ring, as `host:port`.
                           items:
@@ -412,6 +521,64 @@ spec:
                           minimum: 0.0
                           nullable: true
                           type: integer
+                        storageTls:
+                          description: Replaces `tls` on the storage port.
+                          nullable: true
+                          properties:
+                            caSecret:
+                              description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            certificateSecret:
+                              description: A Secret with the client's `tls.crt` and `tls.key`.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            enabled:
+                              description: "With false, the connection is plain. Default: true."
+                              nullable: true
+                              type: boolean
+                            serverName:
+                              description: "The name that every server's certificate must have. Default: the server's own host or address."
+                              nullable: true
+                              type: string
+                            verifyHostname:
+                              description: "With false, any certificate from `caSecret`'s authorities will do. Default: true."
+                              nullable: true
+                              type: boolean
+                          type: object
+                        tls:
+                          description: "TLS on the CQL port and, unless `storageTls` is given, on the storage port. Default: none."
+                          nullable: true
+                          properties:
+                            caSecret:
+                              description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            certificateSecret:
+                              description: A Secret with the client's `tls.crt` and `tls.key`.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            enabled:
+                              description: "With false, the connection is plain. Default: true."
+                              nullable: true
+                              type: boolean
+                            serverName:
+                              description: "The name that every server's certificate must have. Default: the server's own host or address."
+                              nullable: true
+                              type: string
+                            verifyHostname:
+                              description: "With false, any certificate from `caSecret`'s authorities will do. Default: true."
+                              nullable: true
+                              type: boolean
+                          type: object
                       type: object
                       x-kubernetes-validations:
                       - message: give contactPoints
@@ -420,11 +587,78 @@ spec:
                       description: An HBase cluster. A target has either this or `cassandra`.
                       nullable: true
                       properties:
+                        hdfs:
+                          additionalProperties:
+                            type: string
+                          description: Hadoop's client settings for `loadFrom`, such as `dfs.ha.namenodes.NAME`.
+                          type: object
+                        kerberos:
+                          description: "Logs in to HBase, and to the HDFS of `loadFrom`. Default: simple authentication."
+                          nullable: true
+                          properties:
+                            credentialsSecret:
+                              description: A Secret with the keys `keytab` and `krb5.conf`.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            principal:
+                              description: Who logs in, such as `loader@EXAMPLE.COM`.
+                              type: string
+                            protection:
+                              description: "Insists on this level of `hbase.rpc.protection`. Default: the strongest that the server offers."
+                              enum:
+                              - authentication
+                              - integrity
+                              - privacy
+                              - null
+                              nullable: true
+                              type: string
+                            servicePrincipal:
+                              description: "The servers' principal, in which `_HOST` stands for each one's host. Default: `hbase/_HOST`, in the realm that `krb5.conf` gives the host."
+                              nullable: true
+                              type: string
+                          required:
+                          - credentialsSecret
+                          - principal
+                          type: object
+                        loadFrom:
+                          description: "A folder such as `hdfs://namenode:8020/tmp/bulkload` that the files pass through. Default: the RegionServers read staging."
+                          nullable: true
+                          type: string
                         masters:
                           description: The masters, as `host:port`. Give either these or `zookeeper`.
                           items:
                             type: string
                           type: array
+                        tls:
+                          description: "TLS for RPC, which HBase has from 2.6. Default: none."
+                          nullable: true
+                          properties:
+                            caSecret:
+                              description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            certificateSecret:
+                              description: A Secret with the client's `tls.crt` and `tls.key`.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            enabled:
+                              description: "With false, the connection is plain. Default: true."
+                              nullable: true
+                              type: boolean
+                            serverName:
+                              description: "The name that every server's certificate must have. Default: the server's own host or address."
+                              nullable: true
+                              type: string
+                            verifyHostname:
+                              description: "With false, any certificate from `caSecret`'s authorities will do. Default: true."
+                              nullable: true
+                              type: boolean
+                          type: object
                         zookeeper:
                           description: >-
                             The ZooKeeper servers, as `host:port`. A path after one of them is HBase's
@@ -503,11 +737,22 @@ spec:
                                   nullable: true
                                   type: integer
                                 bloomFilter:
-                                  description: "`NONE`, `ROW` or `ROWCOL`. Default: `ROW`."
+                                  description: "`NONE`, `ROW`, `ROWCOL` or `ROWPREFIX_FIXED_LENGTH`. Default: `ROW`."
                                   nullable: true
                                   type: string
+                                bloomPrefixLength:
+                                  description: How many bytes of a row key a `ROWPREFIX_FIXED_LENGTH` filter takes.
+                                  format: int64
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  nullable: true
+                                  type: integer
                                 compression:
                                   description: "`NONE`, `GZ`, `SNAPPY`, `LZ4` or `ZSTD`. Default: `NONE`."
+                                  nullable: true
+                                  type: string
+                                dataBlockEncoding:
+                                  description: "`NONE`, `FAST_DIFF` or `ROW_INDEX_V1`. Default: `NONE`."
                                   nullable: true
                                   type: string
                                 versions:

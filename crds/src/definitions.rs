@@ -76,14 +76,12 @@ fn constrain_load(root: &mut Value) {
         extend(root, uri, json!({"maxLength": 2048}));
         rule(root, uri, "self.matches('^s3://[^/]+(/.*)?$')", "must look like s3://bucket/path");
     }
-    let secret_name = json!({"maxLength": 253, "pattern": "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"});
     for s3 in ["spec.s3", "spec.staging.s3", "spec.sources[].s3"] {
         let endpoint = format!("{s3}.endpoint");
         extend(root, &endpoint, json!({"maxLength": 2048}));
         rule(root, &endpoint, "self.matches('^https?://[^/]')", "must start with http:// or https://");
-        extend(root, &format!("{s3}.credentialsSecret"), secret_name.clone());
     }
-    extend(root, "spec.targets[].cassandra.credentialsSecret", secret_name);
+    constrain_secrets(root);
 
     rule(root, "spec.targets[]", "has(self.hbase) != has(self.cassandra)", "give either hbase or cassandra");
     let given = |list: &str| format!("(has(self.{list}) && size(self.{list}) > 0)");
@@ -93,6 +91,17 @@ fn constrain_load(root: &mut Value) {
 
     leave_open(root, "spec.workers.affinity");
     leave_open(root, "spec.workers.tolerations[]");
+}
+
+/// A Secret's name becomes a folder's, and can't lead to another namespace.
+fn constrain_secrets(schema: &mut Value) {
+    for (name, field) in schema.as_object_mut().into_iter().flatten() {
+        if name.ends_with("Secret") {
+            extend(field, "", json!({"maxLength": 253, "pattern": "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"}));
+        } else {
+            constrain_secrets(field);
+        }
+    }
 }
 
 fn constrain_run(root: &mut Value) {

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::{BulkLoadSpec, S3};
+use crate::{BulkLoadSpec, Cassandra, HBase, S3};
 
 impl BulkLoadSpec {
     /// Sixteen hex digits that change with the fields that affect data, and with no others. Receipts hold them, so
@@ -22,7 +22,8 @@ impl BulkLoadSpec {
         data.sources.iter_mut().for_each(|source| drop_credentials(&mut source.s3));
         for target in &mut data.targets {
             target.load = Default::default();
-            target.cassandra.iter_mut().for_each(|cassandra| cassandra.credentials_secret = None);
+            target.hbase = target.hbase.as_ref().map(HBase::without_credentials);
+            target.cassandra = target.cassandra.as_ref().map(Cassandra::without_credentials);
         }
         let mut json = serde_json::json!(data);
         json.sort_all_objects();
@@ -45,13 +46,29 @@ impl BulkLoadSpec {
         for target in &mut spec.targets {
             let Some(current) = current.targets.iter().find(|other| other.name == target.name) else { continue };
             target.load = current.load.clone();
-            if let (Some(cassandra), Some(current)) = (&mut target.cassandra, &current.cassandra)
-                && cassandra.contact_points == current.contact_points
-            {
-                cassandra.credentials_secret = current.credentials_secret.clone();
-            }
+            take_if_same_server(&mut target.hbase, &current.hbase, HBase::without_credentials);
+            take_if_same_server(&mut target.cassandra, &current.cassandra, Cassandra::without_credentials);
         }
         spec
+    }
+}
+
+impl HBase {
+    /// Also without the other settings that only say how the cluster is reached.
+    fn without_credentials(&self) -> Self {
+        Self { tls: None, kerberos: None, hdfs: Default::default(), ..self.clone() }
+    }
+}
+
+impl Cassandra {
+    fn without_credentials(&self) -> Self {
+        Self { credentials_secret: None, tls: None, storage_tls: None, address_map: Default::default(), ..self.clone() }
+    }
+}
+
+fn take_if_same_server<T: Clone + PartialEq>(old: &mut Option<T>, current: &Option<T>, server: fn(&T) -> T) {
+    if old.as_ref().map(server) == current.as_ref().map(server) {
+        old.clone_from(current);
     }
 }
 
@@ -70,7 +87,8 @@ fn take_credentials(s3: &mut Option<S3>, current: &Option<S3>) {
 }
 
 fn drop_credentials(s3: &mut Option<S3>) {
-    *s3 = s3.take().map(|s3| S3 { credentials_secret: None, ..s3 }).filter(|s3| *s3 != S3::default());
+    let server = s3.take().map(|S3 { endpoint, region, .. }| S3 { endpoint, region, ..S3::default() });
+    *s3 = server.filter(|s3| *s3 != S3::default());
 }
 
 #[cfg(test)]
@@ -106,6 +124,8 @@ targets:
             ("{name: k.t}", "{name: k.t, nulls: unset}", false),
             ("keys", "other-keys", false),
             ("login", "other-login", false),
+            ("login", "login, tls: {caSecret: ca}, addressMap: {10.0.0.1: {host: b}}", false),
+            ("keys", "keys, role: {arn: r}, caSecret: ca, kmsKeyId: k", false),
             ("name: ring", "name: ring, load: {ignoreNodes: [b]}", false),
             ("", "workers: {parallelism: 3, resources: {limits: {memory: 1Gi}}}", false),
             ("", "schedule: '@daily'\nsuspend: true\nverify: full\nrerunToken: x", false),
@@ -119,6 +139,7 @@ targets:
         for (old, new, taken) in [
             ("keys", "other-keys", true),
             ("login", "other-login", true),
+            ("login", "login, storageTls: {certificateSecret: renewed}", true),
             ("name: ring", "name: ring, load: {ignoreNodes: [b]}", true),
             ("", "workers: {parallelism: 3}", true),
             ("a.csv", "b.csv", false),

@@ -1,5 +1,6 @@
 //! The BulkLoad and BulkLoadRun resource types. Their doc comments are the field reference.
 
+mod connection;
 mod definitions;
 mod duration;
 mod fingerprint;
@@ -11,6 +12,7 @@ mod status;
 mod target;
 mod workers;
 
+pub use connection::*;
 pub use definitions::*;
 pub use duration::*;
 pub use fingerprint::digest;

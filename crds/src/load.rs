@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BulkLoadStatus, Source, Target, Workers, is_default};
+use crate::{BulkLoadStatus, Role, Source, Target, Workers, is_default};
 
 /// What to read, which tables to derive from it, and when.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -99,6 +99,15 @@ pub struct S3 {
     /// identity.
     #[serde(default, skip_serializing_if = "is_default")]
     pub credentials_secret: Option<String>,
+    /// A role to assume with those credentials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub role: Option<Role>,
+    /// A Secret whose `ca.crt` holds the authorities to trust. Default: the system's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ca_secret: Option<String>,
+    /// The KMS key that encrypts what is written. Default: the bucket's own encryption.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kms_key_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::{Kerberos, NodeAddress, Tls, is_default};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -41,6 +41,19 @@ pub struct HBase {
     /// `hbase` with `--no-load`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub zstd_framing: Option<ZstdFraming>,
+    /// TLS for RPC, which HBase has from 2.6. Default: none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: Option<Tls>,
+    /// Logs in to HBase, and to the HDFS of `loadFrom`. Default: simple authentication.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kerberos: Option<Kerberos>,
+    /// A folder such as `hdfs://namenode:8020/tmp/bulkload` that the files pass through. Default: the RegionServers read
+    /// staging.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub load_from: Option<String>,
+    /// Hadoop's client settings for `loadFrom`, such as `dfs.ha.namenodes.NAME`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hdfs: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
@@ -62,6 +75,15 @@ pub struct Cassandra {
     /// The port on which the nodes take streams. Default: the port that each node announces.
     #[serde(default, skip_serializing_if = "is_default")]
     pub storage_port: Option<u16>,
+    /// TLS on the CQL port and, unless `storageTls` is given, on the storage port. Default: none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: Option<Tls>,
+    /// Replaces `tls` on the storage port.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub storage_tls: Option<Tls>,
+    /// Where to reach nodes behind NAT, by the IP address that each announces.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub address_map: BTreeMap<String, NodeAddress>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -138,9 +160,15 @@ pub struct Family {
     /// `NONE`, `GZ`, `SNAPPY`, `LZ4` or `ZSTD`. Default: `NONE`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub compression: Option<String>,
-    /// `NONE`, `ROW` or `ROWCOL`. Default: `ROW`.
+    /// `NONE`, `ROW`, `ROWCOL` or `ROWPREFIX_FIXED_LENGTH`. Default: `ROW`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bloom_filter: Option<String>,
+    /// How many bytes of a row key a `ROWPREFIX_FIXED_LENGTH` filter takes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bloom_prefix_length: Option<u16>,
+    /// `NONE`, `FAST_DIFF` or `ROW_INDEX_V1`. Default: `NONE`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data_block_encoding: Option<String>,
     /// The size of a data block, in bytes. Default: 65536.
     #[serde(default, skip_serializing_if = "is_default")]
     pub block_size: Option<u32>,

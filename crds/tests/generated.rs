@@ -43,7 +43,7 @@ fn the_field_reference_is_current() {
 #[test]
 fn each_crd_is_far_smaller_than_kubectl_apply_allows() {
     for definition in definitions() {
-        assert!(definition.to_string().len() < 64 * 1024);
+        assert!(definition.to_string().len() < 128 * 1024);
     }
 }
 

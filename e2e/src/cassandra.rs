@@ -45,6 +45,11 @@ impl Cassandra {
         Self::from_stack("CASSANDRA_RING_CONTACTS", "CASSANDRA_RING_JMX")
     }
 
+    /// One node that demands a password, and TLS with a client certificate.
+    pub fn secure() -> Self {
+        Self::from_stack("CASSANDRA_SECURE_CONTACT", "CASSANDRA_SECURE_JMX")
+    }
+
     fn from_stack(contacts: &str, jmx: &str) -> Self {
         let list = |name| stack::variable(name).split(',').map(str::to_owned).collect();
         Self { contacts: list(contacts), jmx: list(jmx) }

@@ -11,6 +11,7 @@ use uuid::Uuid;
 use crate::{jvm::Jvm, stack};
 
 static JUDGE: LazyLock<Jvm> = LazyLock::new(|| Jvm::start(&mut stack::java("hbase", "Judge")));
+static SECURE_JUDGE: LazyLock<Jvm> = LazyLock::new(|| Jvm::start(&mut stack::java("hbase-secure", "Judge")));
 
 /// The master's `host:port`.
 pub fn master() -> String {
@@ -120,6 +121,7 @@ pub struct Table {
     /// `namespace:table`.
     pub name: String,
     families: Vec<Family>,
+    judge: &'static Jvm,
 }
 
 impl Table {
@@ -135,9 +137,28 @@ impl Table {
 
     /// Creates the namespace too, if need be.
     pub fn named(name: &str, families: &[Family], splits: &[&[u8]]) -> Self {
+        Self::judged_by(&JUDGE, name, families, splits)
+    }
+
+    /// A new table with a unique name in the cluster with Kerberos.
+    pub fn secure(families: &[Family], splits: &[&[u8]]) -> Self {
+        Self::judged_by(&SECURE_JUDGE, &crate::unique("e2e:t"), families, splits)
+    }
+
+    fn judged_by(judge: &'static Jvm, name: &str, families: &[Family], splits: &[&[u8]]) -> Self {
         let splits: Vec<_> = splits.iter().map(hex::encode).collect();
-        ask::<()>(json!({"op": "create", "table": name, "families": families, "splits": splits}));
-        Self { name: name.to_owned(), families: families.to_vec() }
+        ask::<()>(judge, json!({"op": "create", "table": name, "families": families, "splits": splits}));
+        Self { name: name.to_owned(), families: families.to_vec(), judge }
+    }
+
+    /// Returns when the servers go by the new permissions. `actions` are letters, as in the shell.
+    pub fn grant(&self, user: &str, actions: &str) {
+        self.ask("grant", json!({"user": user, "actions": actions}))
+    }
+
+    /// The files and folders below a folder of the cluster's HDFS, relative to it and in order.
+    pub fn hdfs_entries(&self, folder: &str) -> Vec<String> {
+        self.ask("entries", json!({"path": folder}))
     }
 
     /// A new table with this one's families, filled through the write path.
@@ -255,13 +276,13 @@ impl Table {
     fn ask<T: DeserializeOwned>(&self, operation: &str, mut request: Value) -> T {
         request["op"] = operation.into();
         request["table"] = self.name.as_str().into();
-        ask(request)
+        ask(self.judge, request)
     }
 }
 
 impl Drop for Table {
     fn drop(&mut self) {
-        if let Err(error) = JUDGE.call::<()>(&json!({"op": "drop", "table": self.name})) {
+        if let Err(error) = self.judge.call::<()>(&json!({"op": "drop", "table": self.name})) {
             eprintln!("{} was not dropped: {error}", self.name);
         }
     }
@@ -300,10 +321,13 @@ pub fn read_file(path: &Path, plain_zstd: bool) -> anyhow::Result<StoreFile> {
 
 /// Writes sorted cells as a flush would.
 pub fn write_file(path: &Path, family: &Family, cells: &[Cell]) {
-    ask(json!({"op": "writeFile", "path": format!("file://{}", path.display()), "family": family, "cells": cells}))
+    ask(
+        &JUDGE,
+        json!({"op": "writeFile", "path": format!("file://{}", path.display()), "family": family, "cells": cells}),
+    )
 }
 
 #[track_caller]
-fn ask<T: DeserializeOwned>(request: Value) -> T {
-    JUDGE.call(&request).unwrap_or_else(|error| panic!("HBase's `{}` failed: {error}", request["op"]))
+fn ask<T: DeserializeOwned>(judge: &Jvm, request: Value) -> T {
+    judge.call(&request).unwrap_or_else(|error| panic!("HBase's `{}` failed: {error}", request["op"]))
 }

@@ -9,6 +9,7 @@ pub mod kubernetes;
 pub mod mutation;
 pub mod s3;
 pub mod s3_proxy;
+pub mod secrets;
 pub mod stack;
 
 use std::process::Command;

@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 
 use crate::{json_lines, output, unique};
 
-fn mc(command: &str) -> Command {
+pub fn mc(command: &str) -> Command {
     let mut mc = Command::new("mc");
     mc.arg(command);
     mc
@@ -24,6 +24,8 @@ fn mc(command: &str) -> Command {
 /// Deleted, with its objects, when this value is dropped.
 pub struct Bucket {
     pub name: String,
+    /// What `mc` calls its server.
+    server: &'static str,
 }
 
 impl Bucket {
@@ -33,7 +35,16 @@ impl Bucket {
     }
 
     pub fn named(name: &str) -> Self {
-        let bucket = Self { name: name.to_owned() };
+        Self::on("stack", name)
+    }
+
+    /// A new bucket in the MinIO with TLS.
+    pub fn secure() -> Self {
+        Self::on("secure", &unique("bucket"))
+    }
+
+    fn on(server: &'static str, name: &str) -> Self {
+        let bucket = Self { name: name.to_owned(), server };
         output(mc("mb").args(["--ignore-existing", &bucket.alias("")]));
         bucket
     }
@@ -42,8 +53,9 @@ impl Bucket {
         format!("s3://{}/{key}", self.name)
     }
 
-    fn alias(&self, key: &str) -> String {
-        format!("stack/{}/{key}", self.name)
+    /// The key as `mc` names it.
+    pub fn alias(&self, key: &str) -> String {
+        format!("{}/{}/{key}", self.server, self.name)
     }
 
     pub fn put(&self, key: &str, bytes: impl AsRef<[u8]>) {
@@ -86,7 +98,7 @@ impl Bucket {
     /// Starts to record the requests for this bucket's objects, from whichever client.
     pub fn log(&self) -> RequestLog<'_> {
         let mut trace = mc("admin");
-        trace.args(["trace", "--json", "--path", &format!("{}/*", self.name), "stack"]);
+        trace.args(["trace", "--json", "--path", &format!("{}/*", self.name), self.server]);
         let mut trace = trace.stdout(Stdio::piped()).spawn().expect("mc starts");
         let lines = BufReader::new(trace.stdout.take().expect("stdout is piped")).lines();
         let (sender, entries) = mpsc::channel();

@@ -1,18 +1,23 @@
 # shellcheck shell=bash
 # Cassandra: a 5.0 node that writes 4.x formats, as it does when shipped; a 4.1 node; and a ring of three 5.0 nodes in
 # two racks, which uses 5.0's own formats and demands a password. A joiner bootstraps into the 5.0 node's cluster.
+# `cassandra-secure` is one node that demands a password, and TLS with a client certificate on both ports.
 
 pin cassandra-5.0 maven org.apache.cassandra:cassandra-all:5.0.9
 # Unlike 5.0, it does not list the Java driver among its dependencies.
 pin cassandra-4.1 maven org.apache.cassandra:cassandra-all:4.1.10 \
     com.datastax.cassandra:cassandra-driver-core:3.11.5:shaded!
 
+cassandra_is_4() {
+    [[ $1 == cassandra-4.1 || $1 == cassandra-secure && -n ${STACK_OLDER:-} ]]
+}
+
 cassandra_install() {
-    if [[ $1 == cassandra-4.1 ]]; then need jdk-11 jdk-17 cassandra-4.1; else need jdk-17 cassandra-5.0; fi
+    if cassandra_is_4 "$1"; then need jdk-11 jdk-17 cassandra-4.1; else need jdk-17 cassandra-5.0; fi
 }
 
 cassandra_jvm() {
-    if [[ $1 == cassandra-4.1 ]]; then
+    if cassandra_is_4 "$1"; then
         use_jdk 11 1g
         LIB=${FOLDER[cassandra-4.1]}/lib
     else
@@ -22,6 +27,8 @@ cassandra_jvm() {
     local jamm=("$LIB"/jamm-*.jar)
     CLASS_PATH="$STATE/$1/conf:$LIB/*"
     JVM_FLAGS+=("-javaagent:${jamm[0]}" -Djdk.attach.allowAttachSelf=true -Dio.netty.tryReflectionSetAccessible=true)
+    JVM_FLAGS+=("-Djavax.net.ssl.keyStore=$KEY_STORE" "-Djavax.net.ssl.trustStore=$TRUST_STORE"
+        -Djavax.net.ssl.{key,trust}StorePassword="$STORE_PASSWORD")
     open_packages exports java.base/{jdk.internal.misc,java.lang.ref} java.rmi/sun.rmi.{registry,server} \
         java.management.rmi/com.sun.jmx.remote.internal.rmi java.management/com.sun.jmx.remote.security \
         java.sql/java.sql jdk.unsupported/sun.misc
@@ -34,7 +41,8 @@ cassandra_number() {
     case $1 in
         cassandra) echo 1 ;;
         cassandra-4.1) echo 4 ;;
-        cassandra-joiner) echo 5 ;;
+        cassandra-secure) echo 5 ;;
+        cassandra-joiner) echo 6 ;;
         cassandra-ring-*) echo "1${1##*-}" ;;
     esac
 }
@@ -78,6 +86,14 @@ SETTINGS
     # A node that leaves first waits for twice its write timeout.
     [[ $1 != cassandra-joiner ]] || sed -i -E -e "s/^(cluster_name:).*/\1 cassandra/; s/seeds: \"$seeds/seeds: \"$ADDRESS/" \
         -e 's/^(auto_bootstrap:).*/\1 true/; s/^(write_request_timeout:).*/\1 4s/' "$conf/cassandra.yaml"
+    local tls="require_client_auth: true, optional: false, store_type: PKCS12, keystore: $KEY_STORE,
+  truststore: $TRUST_STORE, keystore_password: $STORE_PASSWORD, truststore_password: $STORE_PASSWORD"
+    [[ $1 != cassandra-secure ]] || cat >>"$conf/cassandra.yaml" <<SETTINGS
+authenticator: PasswordAuthenticator
+authorizer: CassandraAuthorizer
+client_encryption_options: {enabled: true, $tls}
+server_encryption_options: {internode_encryption: all, $tls}
+SETTINGS
     cat >"$conf/logback.xml" <<'SETTINGS'
 <configuration>
   <appender name="stderr" class="ch.qos.logback.core.ConsoleAppender">
@@ -111,6 +127,7 @@ cassandra_start() {
 cassandra_await() {
     local peer
     await_log "$1" 'Startup complete'
+    [[ $1 != cassandra-secure ]] || cassandra_await_superuser "$1" "$1" "$STATE/$1.log"
     [[ $1 == cassandra-ring-* ]] || return 0
     for peer in cassandra-ring-{1,2,3}; do
         if [[ $peer != "$1" ]] && is_running "$peer"; then
@@ -118,10 +135,13 @@ cassandra_await() {
             await "$peer" cassandra_sees "$peer" "$1"
         fi
     done
-    if [[ ! -e $STATE/cassandra-ring.superuser ]]; then
-        await "$1" grep -q 'Created default superuser' "$STATE"/cassandra-ring-?.log
-        touch "$STATE/cassandra-ring.superuser"
-    fi
+    cassandra_await_superuser "$1" cassandra-ring "$STATE"/cassandra-ring-?.log
+}
+
+# cassandra_await_superuser NODE CLUSTER LOG…: only a cluster's first start makes one.
+cassandra_await_superuser() {
+    [[ -e $STATE/$2.superuser ]] || await "$1" grep -q 'Created default superuser' "${@:3}"
+    touch "$STATE/$2.superuser"
 }
 
 cassandra_sees() {
@@ -131,6 +151,7 @@ cassandra_sees() {
 cassandra_export() {
     export CASSANDRA_CONTACT=$ADDRESS:9042 CASSANDRA_JMX=127.0.0.1:7201 \
         CASSANDRA_41_CONTACT=$SUBNET.4:9042 CASSANDRA_41_JMX=127.0.0.1:7204 \
+        CASSANDRA_SECURE_CONTACT=$SUBNET.5:9042 CASSANDRA_SECURE_JMX=127.0.0.1:7205 \
         CASSANDRA_RING_CONTACTS=$SUBNET.11:9042,$SUBNET.12:9042,$SUBNET.13:9042 \
         CASSANDRA_RING_JMX=127.0.0.1:7211,127.0.0.1:7212,127.0.0.1:7213 \
         CASSANDRA_RING_USERNAME=cassandra CASSANDRA_RING_PASSWORD=cassandra

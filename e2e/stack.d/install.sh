@@ -19,8 +19,9 @@ pin prometheus debian '~n^prometheus$|~n^promtool$'
 pin python conda python=3.12 cramjam=2.11.0 fastavro=1.12.1 mypy=1.20.0 pyarrow=25.0.0 zstandard=0.25.0
 
 tools_export() {
-    need tools prometheus python
-    export STACK_TOOLS=${FOLDER[tools]} PATH=${FOLDER[tools]}/bin:${FOLDER[prometheus]}/usr/bin:${FOLDER[python]}/bin:$PATH
+    need tools prometheus python gssapi
+    STACK_GSSAPI=$(library_path gssapi)
+    export STACK_GSSAPI STACK_TOOLS=${FOLDER[tools]} PATH=${FOLDER[tools]}/bin:${FOLDER[prometheus]}/usr/bin:${FOLDER[python]}/bin:$PATH
 }
 
 # need NAME…: installs the sets that are missing.

@@ -7,7 +7,8 @@ pin jdk-17 conda openjdk=17.0.18
 # use_jdk VERSION HEAP: the heap is the light one.
 use_jdk() {
     JDK=${FOLDER[jdk-$1]}/lib/jvm
-    JVM_FLAGS=("-Djdk.net.hosts.file=$STATE/hosts" -Djava.net.preferIPv4Stack=true -Dfile.encoding=UTF-8)
+    JVM_FLAGS=("-Djdk.net.hosts.file=$STATE/hosts" -Djava.net.preferIPv4Stack=true -Dfile.encoding=UTF-8
+        "-Djava.security.krb5.conf=$STATE/kdc/krb5.conf")
     if [[ ${STACK_TUNING:-light} == bench ]]; then
         JVM_FLAGS+=(-Xms4g -Xmx4g -XX:+UseParallelGC)
     else
@@ -32,7 +33,7 @@ compile() {
 
 run_class() {
     local part=$1 sources classes
-    [[ $# -gt 1 && $part =~ ^(hbase|cassandra|cassandra-4\.1)$ ]] || usage
+    [[ $# -gt 1 && $part =~ ^(hbase|hbase-secure|cassandra|cassandra-4\.1)$ ]] || usage
     [[ -d $STATE/$part ]] || fail "$part has not been started; run e2e/stack up $part"
     call install "$part"
     call jvm "$part"

@@ -1,9 +1,10 @@
 # shellcheck shell=bash
 # A network namespace with no route out: nothing in it can reach another host, and it takes no port of the user's.
 #
-#   10.77.0.1        S3, HBase, Cassandra 5.0 and the Kubernetes node
+#   10.77.0.1        S3, HBase, HDFS, the KDC, Cassandra 5.0 and the Kubernetes node
 #   10.77.0.4        Cassandra 4.1
-#   10.77.0.5        a node that joins Cassandra 5.0
+#   10.77.0.5        Cassandra with TLS
+#   10.77.0.6        a node that joins Cassandra 5.0
 #   10.77.0.11-13    the Cassandra ring
 #   10.77.1.0 up     pods
 #   10.78.0.1        the `kubernetes` Service, which pods thus reach without kube-proxy
@@ -37,6 +38,6 @@ link set carrier0 master $BRIDGE up
 link set carrier1 up
 link set $BRIDGE up
 address add $ADDRESS/16 dev $BRIDGE
-$(printf "address add %s/32 dev lo\n" $SUBNET.{4,5,11,12,13} $API_ADDRESS)
+$(printf "address add %s/32 dev lo\n" $SUBNET.{4,5,6,11,12,13} $API_ADDRESS)
 COMMANDS
 }

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # MinIO. `mc` knows it as `stack`, and `mc admin trace --json stack` is its request log.
+# `s3-secure` is a second one, with TLS and the KMS key `stack-key`. `mc` knows it as `secure`.
 
 S3_ENDPOINT=http://$ADDRESS:9000
 S3_REGION=us-east-1
@@ -13,13 +14,21 @@ s3_install() {
 }
 
 s3_start() {
-    serve s3 MINIO_ROOT_USER=$S3_ACCESS_KEY MINIO_ROOT_PASSWORD=$S3_SECRET_KEY \
+    local home=$STATE/$1 port=9000 settings=()
+    if [[ $1 == s3-secure ]]; then
+        port=9443
+        settings=("MINIO_KMS_SECRET_KEY=stack-key:$(sha256sum <"$SECRETS/server/tls.key" | head -c 32 | base64)")
+        install -D "$SECRETS/server/tls.crt" "$home/certs/public.crt"
+        install -D "$SECRETS/server/tls.key" "$home/certs/private.key"
+        install -D "$SECRETS/ca/ca.crt" "$STATE/s3/mc/certs/CAs/ca.crt"
+    fi
+    serve "$1" MINIO_ROOT_USER=$S3_ACCESS_KEY MINIO_ROOT_PASSWORD=$S3_SECRET_KEY "${settings[@]}" \
         MINIO_UPDATE=off MINIO_BROWSER=off MINIO_SCANNER_SPEED=slowest MINIO_CI_CD=on MINIO_API_REQUESTS_MAX=1000 \
-        "${FOLDER[minio]}/bin/minio" server --address "$ADDRESS:9000" "$STATE/s3/data"
+        "${FOLDER[minio]}/bin/minio" server --address "$ADDRESS:$port" --certs-dir "$home/certs" "$home/data"
 }
 
 s3_await() {
-    await_log s3 '^API: '
+    await_log "$1" '^API: '
 }
 
 s3_export() {
@@ -28,5 +37,6 @@ s3_export() {
         AWS_ACCESS_KEY_ID=$S3_ACCESS_KEY AWS_SECRET_ACCESS_KEY=$S3_SECRET_KEY \
         AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null AWS_EC2_METADATA_DISABLED=true \
         MC_HOST_stack=http://$S3_ACCESS_KEY:$S3_SECRET_KEY@${S3_ENDPOINT#http://} \
+        S3_SECURE_ENDPOINT=https://$ADDRESS:9443 MC_HOST_secure=https://$S3_ACCESS_KEY:$S3_SECRET_KEY@$ADDRESS:9443 \
         MC_CONFIG_DIR=$STATE/s3/mc MC_UPDATE=off
 }

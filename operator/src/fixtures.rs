@@ -20,6 +20,7 @@ pub fn settings() -> Settings {
     Settings {
         worker_image: "bulkload:1".into(),
         worker_service_accounts: vec!["default".into()],
+        worker_secrets: vec!["*".into()],
         ..Settings::default()
     }
 }

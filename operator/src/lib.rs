@@ -14,6 +14,7 @@ mod metrics;
 pub mod names;
 mod run;
 mod settings;
+mod tenancy;
 
 pub use controllers::serve;
 pub use load::deletion::set_finalizers;

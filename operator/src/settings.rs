@@ -1,6 +1,6 @@
 //! What the administrator decides.
 
-use bulkload_crds::{BulkLoadSpec, Resources};
+use bulkload_crds::Resources;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Settings {
@@ -13,9 +13,12 @@ pub struct Settings {
     /// A pull Secret that the worker pods name. May be repeated.
     #[arg(long = "worker-pull-secret")]
     pub worker_pull_secrets: Vec<String>,
-    /// A service account that a spec may use. May be repeated.
+    /// A service account that a spec may use, as NAME or NAMESPACE/NAME. Either may end in *. May be repeated.
     #[arg(long = "worker-service-account")]
     pub worker_service_accounts: Vec<String>,
+    /// A Secret that a spec may name, in the same form. May be repeated.
+    #[arg(long = "worker-secret")]
+    pub worker_secrets: Vec<String>,
     /// The resources of workers whose spec gives none, as JSON.
     #[arg(long, default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Resources>(text))]
     pub worker_resources: Resources,
@@ -32,18 +35,4 @@ pub struct Settings {
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it is not NAME=VALUE")
-}
-
-impl Settings {
-    /// Why the spec's pods may not run, if so. A pod acts with its account's cloud role, so the choice is limited.
-    pub(crate) fn refusal(&self, spec: &BulkLoadSpec) -> Option<String> {
-        let account = spec.workers.service_account_name.as_deref().unwrap_or("default");
-        let permitted = &self.worker_service_accounts;
-        (!permitted.iter().any(|name| name == account)).then(|| {
-            format!(
-                "spec.workers.serviceAccountName: {account:?} is not among the chart's workers.serviceAccounts, \
-                 {permitted:?}"
-            )
-        })
-    }
 }

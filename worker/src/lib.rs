@@ -3,6 +3,7 @@
 pub mod access;
 pub mod budget;
 pub mod command;
+pub mod connect;
 pub mod error;
 pub mod mapping;
 pub mod report;

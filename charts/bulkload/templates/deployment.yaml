@@ -27,6 +27,9 @@ spec:
             {{- range .Values.workers.serviceAccounts }}
             - --worker-service-account={{ . }}
             {{- end }}
+            {{- range .Values.workers.secrets }}
+            - --worker-secret={{ . }}
+            {{- end }}
             {{- range $name, $value := .Values.env }}
             - {{ printf "--worker-env=%s=%s" $name $value | quote }}
             {{- end }}

@@ -20,10 +20,22 @@ public final class Cql {
         }
     }
 
-    /** The node of CASSANDRA_CONTACT. Closing it does not linger, which would count against a benchmark's peer. */
+    /** Logs in as the superuser. TLS takes its keys from the JVM's properties. */
+    static Cluster.Builder reaching(String contact) {
+        String[] hostAndPort = contact.split(":");
+        Cluster.Builder builder = Cluster.builder()
+                .addContactPoint(hostAndPort[0])
+                .withPort(Integer.parseInt(hostAndPort[1]))
+                .withCredentials("cassandra", "cassandra");
+        return contact.equals(System.getenv("CASSANDRA_SECURE_CONTACT")) ? builder.withSSL() : builder;
+    }
+
+    /**
+     * The node of CONTACT, or else of CASSANDRA_CONTACT. Closing it does not linger, which would count against a
+     * benchmark's peer.
+     */
     static Cluster cluster() {
-        return Cluster.builder()
-                .addContactPoint(System.getenv("CASSANDRA_CONTACT").split(":")[0])
+        return reaching(System.getenv().getOrDefault("CONTACT", System.getenv("CASSANDRA_CONTACT")))
                 .withSocketOptions(new SocketOptions().setConnectTimeoutMillis(60_000).setReadTimeoutMillis(120_000))
                 .withNettyOptions(new NettyOptions() {
                     @Override

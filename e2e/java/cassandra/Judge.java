@@ -1,5 +1,4 @@
 import com.datastax.driver.core.BoundStatement;
-import com.datastax.driver.core.Cluster;
 import com.datastax.driver.core.CodecRegistry;
 import com.datastax.driver.core.ColumnDefinitions;
 import com.datastax.driver.core.ConsistencyLevel;
@@ -178,11 +177,7 @@ public final class Judge {
     }
 
     private Session session(String contact) {
-        int colon = contact.lastIndexOf(':');
-        return sessions.computeIfAbsent(contact, unused -> Cluster.builder()
-                .addContactPoint(contact.substring(0, colon))
-                .withPort(Integer.parseInt(contact.substring(colon + 1)))
-                .withCredentials("cassandra", "cassandra")
+        return sessions.computeIfAbsent(contact, unused -> Cql.reaching(contact)
                 .withProtocolVersion(ProtocolVersion.V4)
                 .withoutMetrics()
                 .withMaxSchemaAgreementWaitSeconds(60)

@@ -4,6 +4,7 @@ import java.io.InputStream;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
+import java.security.PrivilegedExceptionAction;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HexFormat;
@@ -13,17 +14,21 @@ import java.util.SortedSet;
 import java.util.TreeMap;
 import java.util.TreeSet;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hbase.*;
 import org.apache.hadoop.hbase.client.*;
 import org.apache.hadoop.hbase.io.compress.Compression;
 import org.apache.hadoop.hbase.io.hfile.*;
 import org.apache.hadoop.hbase.regionserver.*;
+import org.apache.hadoop.hbase.security.access.Permission;
+import org.apache.hadoop.hbase.security.access.UserPermission;
 import org.apache.hadoop.hbase.tool.BulkLoadHFilesTool;
 import org.apache.hadoop.hbase.util.Bytes;
 import org.apache.hadoop.io.compress.CompressionInputStream;
 import org.apache.hadoop.io.compress.Decompressor;
 import org.apache.hadoop.io.compress.DefaultCodec;
+import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.hbase.thirdparty.com.google.common.base.Throwables;
 import org.apache.hbase.thirdparty.com.google.gson.*;
 
@@ -88,6 +93,7 @@ public final class Judge {
                 case "create" -> create(admin, name, list(request, "families"), list(request, "splits"));
                 case "drop" -> drop(admin, name);
                 case "disable" -> admin.disableTable(name);
+                case "grant" -> grant(admin, name, text(request, "user"), text(request, "actions"));
                 case "write" -> write(table, list(request, "mutations"));
                 case "split" -> split(admin, name, bytes(request.get("row")));
                 case "merge" -> merge(admin, name);
@@ -105,12 +111,14 @@ public final class Judge {
         }
     }
 
-    private Object read(String operation, Admin admin, Table table, JsonObject request) throws IOException {
+    private Object read(String operation, Admin admin, Table table, JsonObject request) throws Exception {
         return switch (operation) {
             case "scan" -> scan(table, request.get("versions").getAsInt(), request.get("raw").getAsBoolean());
             case "get" -> get(table, list(request, "gets"));
             case "increment" -> table.incrementColumnValue(bytes(request.get("row")), bytes(request.get("family")),
                     bytes(request.get("qualifier")), request.get("amount").getAsLong());
+            case "entries" -> hdfsSuperuser().doAs(
+                    (PrivilegedExceptionAction<Object>) () -> entries(new Path(text(request, "path")), ""));
             case "storeFiles" -> storeFiles(admin, table.getName());
             case "regionServers" -> admin.getRegionServers().stream().map(at -> at.getAddress().toString()).toList();
             default -> throw new IllegalArgumentException("unknown operation " + operation);
@@ -155,6 +163,34 @@ public final class Judge {
             admin.disableTable(name);
         }
         admin.deleteTable(name);
+    }
+
+    private static void grant(Admin admin, TableName name, String user, String actions)
+            throws IOException, InterruptedException {
+        Permission permission = Permission.newBuilder(name).withActionCodes(Bytes.toBytes(actions)).build();
+        admin.grant(new UserPermission(user, permission), false);
+        long deadline = System.currentTimeMillis() + PATIENCE_MILLIS;
+        while (!admin.hasUserPermissions(user, List.of(permission)).get(0)) {
+            check(System.currentTimeMillis() < deadline, "the permission did not take effect");
+            Thread.sleep(50);
+        }
+    }
+
+    private UserGroupInformation hdfsSuperuser() throws IOException {
+        return UserGroupInformation.loginUserFromKeytabAndReturnUGI(
+                configuration.get("dfs.namenode.kerberos.principal"), System.getenv("STACK_SECRETS") + "/hdfs/keytab");
+    }
+
+    private List<String> entries(Path folder, String prefix) throws IOException {
+        List<String> entries = new ArrayList<>();
+        for (FileStatus entry : folder.getFileSystem(configuration).listStatus(folder)) {
+            String name = prefix + entry.getPath().getName();
+            entries.add(name);
+            if (entry.isDirectory()) {
+                entries.addAll(entries(entry.getPath(), name + "/"));
+            }
+        }
+        return entries;
     }
 
     /** Mutations without a timestamp get rising ones, which lets them travel in batches and still apply in order. */

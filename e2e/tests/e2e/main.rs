@@ -7,3 +7,4 @@ mod harness;
 mod hbase;
 mod input;
 mod kubernetes;
+mod security;

@@ -18,7 +18,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Runs the controllers.
-    Serve(Settings),
+    Serve(Box<Settings>),
     /// Removes the operator's finalizers, so that nothing waits for it once it is uninstalled.
     Release,
 }
@@ -41,7 +41,7 @@ async fn execute(Arguments { namespace, command }: Arguments) -> anyhow::Result<
     choose_tls_provider();
     let client = kube::Client::try_default().await?;
     match command {
-        Command::Serve(settings) => serve(client, namespace.as_deref(), settings).await,
+        Command::Serve(settings) => serve(client, namespace.as_deref(), *settings).await,
         Command::Release => Ok(set_finalizers(&client, namespace.as_deref(), false).await?),
     }
 }

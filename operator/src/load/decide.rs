@@ -64,7 +64,7 @@ pub fn decide(load: &BulkLoad, runs: &[&BulkLoadRun], settings: &Settings, now: 
     ledger.queue_retries();
 
     let calendar = Calendar::of(&load.spec, now).map_err(|error| error.to_string());
-    let calendar = settings.refusal(&load.spec).map_or(calendar, Err);
+    let calendar = settings.refusal(load, &load.spec).map_or(calendar, Err);
     let health = match &calendar {
         Err(problem) => Health::new(State::Stalled, INVALID_SPEC, problem),
         Ok(None) => {

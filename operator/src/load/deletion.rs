@@ -78,7 +78,7 @@ async fn forget(load: &BulkLoad, runs: &[&BulkLoadRun], cluster: &Cluster) -> Re
     if let Some(run) = own.first() {
         return Ok(wait(format!("the pods of {} have not stopped", run.name_any())));
     }
-    if let Some(refusal) = cluster.settings.refusal(&load.spec) {
+    if let Some(refusal) = cluster.settings.refusal(load, &job::forgetting(load)) {
         return Ok(Forgetting::Abandoned(refusal));
     }
 

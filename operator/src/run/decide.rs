@@ -70,7 +70,7 @@ pub fn start(run: &BulkLoadRun, current: Option<&BulkLoadSpec>, settings: &Setti
 
 pub fn advance(run: &BulkLoadRun, observed: Observed, settings: &Settings, now: Time) -> Decision {
     let mut progress = Progression::of(run, now);
-    if let Some(refusal) = settings.refusal(spec(run, &progress.status)) {
+    if let Some(refusal) = settings.refusal(run, spec(run, &progress.status)) {
         return progress.fail("InvalidSpec", refusal, Some(Step::DeleteJob));
     }
     match observed {

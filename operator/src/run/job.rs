@@ -1,7 +1,5 @@
 //! The Jobs. Their pods pass the restricted Pod Security level and hold no API token.
 
-use std::collections::BTreeSet;
-
 use bulkload_crds::{
     BulkLoad, BulkLoadRun, BulkLoadRunStatus, BulkLoadSpec, Scratch,
     protocol::{ASSIGNMENT_PATH, Assignment, EXIT_PERMANENT, OUTCOME_PATH, SCRATCH_PATH, SECRETS_PATH, Stage},
@@ -57,11 +55,16 @@ pub fn stage(run: &BulkLoadRun, status: &BulkLoadRunStatus, settings: &Settings)
     job
 }
 
+/// What the `forget` Job is told: only where files may be, so that it needs few Secrets.
+pub fn forgetting(load: &BulkLoad) -> BulkLoadSpec {
+    let mut spec = BulkLoadSpec { sources: Vec::new(), ..load.spec.clone() };
+    spec.targets.retain(|target| target.hbase.as_ref().is_some_and(|hbase| hbase.load_from.is_some()));
+    spec.workers.scratch = None;
+    spec
+}
+
 /// It has no owner, because a foreground deletion of the BulkLoad would delete it at once.
 pub fn forget(load: &BulkLoad, settings: &Settings) -> Job {
-    // Without sources and targets, it needs none of their Secrets.
-    let mut spec = BulkLoadSpec { sources: Vec::new(), targets: Vec::new(), ..load.spec.clone() };
-    spec.workers.scratch = None;
     let assignment = Assignment {
         namespace: load.namespace().unwrap_or_default(),
         name: load.name_any(),
@@ -69,7 +72,7 @@ pub fn forget(load: &BulkLoad, settings: &Settings) -> Job {
         identity: String::new(),
         receipt_prefix: String::new(),
         plan: None,
-        spec,
+        spec: forgetting(load),
     };
     let mut job = build(assignment, Stage::Forget, 1, [], &settings.worker_image, settings);
     job.metadata.name = Some(names::job(&load.name_any(), &load.uid().unwrap_or_default(), Stage::Forget, 0));
@@ -131,7 +134,7 @@ fn pod(spec: &BulkLoadSpec, stage: Stage, image: &str, settings: &Settings) -> V
         json!({"name": "assignment", "mountPath": folder, "readOnly": true}),
         json!({"name": "scratch", "mountPath": SCRATCH_PATH}),
     ];
-    for (index, secret) in secrets(spec).into_iter().enumerate() {
+    for (index, secret) in spec.secrets().into_iter().enumerate() {
         let name = format!("secret-{index}");
         volumes.push(json!({"name": name, "secret": {"secretName": secret}}));
         mounts.push(json!({"name": name, "mountPath": format!("{SECRETS_PATH}/{secret}"), "readOnly": true}));
@@ -180,11 +183,4 @@ fn scratch_volume(scratch: Option<&Scratch>) -> Value {
         }
         _ => json!({"name": "scratch", "emptyDir": {"sizeLimit": scratch.map(|scratch| &scratch.size)}}),
     }
-}
-
-fn secrets(spec: &BulkLoadSpec) -> BTreeSet<&String> {
-    let stores = spec.staging.iter().map(|staging| &staging.s3).chain(spec.sources.iter().map(|source| &source.s3));
-    let keys = stores.filter_map(|own| own.as_ref().or(spec.s3.as_ref())?.credentials_secret.as_ref());
-    keys.chain(spec.targets.iter().filter_map(|target| target.cassandra.as_ref()?.credentials_secret.as_ref()))
-        .collect()
 }

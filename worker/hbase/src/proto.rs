@@ -52,7 +52,7 @@ messages! {
 // The connection.
 messages! {
     ConnectionHeader {
-        1 user: User, [message, required];
+        1 user: Option<User>, [message, optional];
         2 service: String, [string, required];
         3 cell_codec: String, [string, required];
         5 version: Version, [message, required];
@@ -215,8 +215,15 @@ messages! {
         1 region: RegionSpecifier, [message, required];
         2 files: Vec<FamilyPath>, [message, repeated];
         3 assign_sequence_id: bool, [bool, required];
+        4 file_system: Option<FileSystemToken>, [message, optional];
         5 token: Option<String>, [string, optional];
         6 copy: bool, [bool, required];
+    }
+    FileSystemToken {
+        1 identifier: Vec<u8>, [bytes = "vec", required];
+        2 password: Vec<u8>, [bytes = "vec", required];
+        3 kind: String, [string, required];
+        4 service: String, [string, required];
     }
     FamilyPath {
         1 family: Vec<u8>, [bytes = "vec", required];

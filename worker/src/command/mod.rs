@@ -88,6 +88,7 @@ struct SpecArguments {
 }
 
 pub fn main() -> ExitCode {
+    bulkload_kerberos::prepare();
     let command = Arguments::parse().command;
     start_logging(matches!(command, Command::Stage { .. }));
     in_runtime(async move || execute(command).await).map_or_else(

@@ -48,9 +48,13 @@ async fn perform(stage: Stage, outcome: &mut Outcome) -> Result<()> {
     let Assignment { namespace, name, slot, identity, receipt_prefix, plan, spec } =
         serde_json::from_slice(&assignment).map_err(Error::spec).at(ASSIGNMENT_PATH)?;
     tracing::info!(%stage, namespace, name, plan, "starting");
-    let request = Request { namespace, name, slot, access: Access::pod(), budget: Budget::pod(&spec.workers)?, spec };
+    let access = Access::pod(&namespace);
+    let request = Request { namespace, name, slot, access, budget: Budget::pod(&spec.workers)?, spec };
     match (stage, plan) {
-        (Stage::Forget, _) => request.staging().await?.forget().await,
+        (Stage::Forget, _) => {
+            request.staging().await?.forget().await?;
+            request.remove_copies(None).await
+        }
         (Stage::Plan, _) => {
             let caller = Caller::Operator { identity: &identity, receipt_prefix: &receipt_prefix };
             *outcome = planned(plan::run(request, caller).await?);

@@ -63,6 +63,16 @@ impl Request {
         targets.map(|(index, target)| target::open(target, &self.access).at(format!("targets[{index}]"))).collect()
     }
 
+    /// Removes what the targets keep outside staging, of one execution or of all.
+    pub async fn remove_copies(&self, key: Option<&str>) -> Result<()> {
+        let segments = [&self.namespace, &self.name, "runs"].into_iter().chain(key);
+        let folder = segments.map(staging::path_segment).join("/");
+        for (index, store) in self.stores()?.iter().enumerate() {
+            store.remove_copies(&folder).await.at(format!("targets[{index}]"))?;
+        }
+        Ok(())
+    }
+
     pub fn catalog(&self, relations: Vec<Relation>, started: DateTime<Utc>) -> Result<Catalog> {
         Ok(Catalog { relations, now: started, slot: self.slot.unwrap_or(started), time_zone: self.time_zone()? })
     }

@@ -44,6 +44,7 @@ pub async fn clean(context: &Context, cut: &Cut) -> Result<Report> {
 
     let key = &context.plan.execution.key;
     sweep(&context.staging, &context.plan.execution).await?;
+    context.request.remove_copies(Some(key)).await?;
     let receipt = staging::commit(&context.staging.receipt(key), report).await?;
     remove(&context.staging, key).await?;
     Ok(receipt)

@@ -10,6 +10,7 @@
 
 mod document;
 mod lock;
+mod owner;
 
 use std::collections::BTreeSet;
 
@@ -19,7 +20,10 @@ use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-pub use self::document::{Shelf, commit, find, find_intact, read};
+pub use self::{
+    document::{Shelf, commit, find, find_intact, read},
+    owner::{execution_folder, owners},
+};
 use crate::{
     access::Access,
     error::{At, Error, Result},
@@ -28,6 +32,7 @@ use crate::{
 
 /// The staging folder of a spec file that names none, beside that file. Sources skip hidden folders.
 const DEFAULT_URI: &str = ".bulkload";
+const SLOT_FORMAT: &str = "%Y%m%dT%H%M%SZ";
 /// An execution owns two milliseconds: its write time, and the one before for its deletes.
 const TICK: TimeDelta = TimeDelta::milliseconds(2);
 
@@ -72,6 +77,11 @@ impl Staging {
         let uri = spec.staging.as_ref().map_or(DEFAULT_URI, |staging| &staging.uri);
         let settings = spec.staging.as_ref().and_then(|staging| staging.s3.as_ref()).or(spec.s3.as_ref());
         let root = Location::open(uri, settings, access).await.at("staging")?;
+        // Hadoop resolves these, and S3 does not.
+        if root.hadoop_uri().starts_with("s3a:") && root.key().split('/').any(|segment| [".", ".."].contains(&segment))
+        {
+            return Err(Error::spec("its path may hold no `.` or `..`").at("staging.uri"));
+        }
         let root = root.child(path_segment(namespace));
         // No name's segment starts with a dot.
         Ok(Self { name: name.into(), folder: root.child(path_segment(name)), locks: root.child(".locks") })
@@ -153,7 +163,7 @@ pub async fn check_conditional_writes(probe: &Location) -> Result<()> {
 }
 
 fn slot_name(slot: Option<DateTime<Utc>>) -> String {
-    slot.map_or("once".into(), |slot| slot.format("%Y%m%dT%H%M%SZ").to_string())
+    slot.map_or("once".into(), |slot| slot.format(SLOT_FORMAT).to_string())
 }
 
 /// Keeps what two attempts write apart.

@@ -1,7 +1,9 @@
 //! Objects in S3, or in a folder that stands in for it.
 
 mod checked;
+mod fence;
 mod folder;
+mod identity;
 mod multipart;
 mod reader;
 mod s3;
@@ -71,6 +73,10 @@ impl Location {
             }
             "file" => return Ok(Self::local(&access.local_path(rest)?)),
             _ => return Err(Error::spec(format!("`{uri}` is neither an s3:// URI nor a local path"))),
+        };
+        let backend = match &access.namespace {
+            Some(namespace) => Arc::new(fence::Fenced::new(backend, namespace)),
+            None => backend,
         };
         Ok(Self { backend, runtime: Handle::current(), key })
     }

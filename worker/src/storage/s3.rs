@@ -1,19 +1,15 @@
 //! One S3 bucket.
 
-use std::{ops::Range, sync::LazyLock, time::Duration};
+use std::{ops::Range, time::Duration};
 
 use async_trait::async_trait;
-use aws_config::{Region, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_config::{retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_s3::{
     Client,
-    config::{
-        Credentials, RequestChecksumCalculation, ResponseChecksumValidation, SharedHttpClient,
-        StalledStreamProtectionConfig,
-    },
+    config::{RequestChecksumCalculation, ResponseChecksumValidation, StalledStreamProtectionConfig},
     error::{ProvideErrorMetadata, SdkError},
     types::{Delete, MultipartUpload, ObjectIdentifier},
 };
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use bulkload_crds::S3;
 use bytes::Bytes;
 use futures::{
@@ -23,10 +19,11 @@ use futures::{
 use itertools::Itertools;
 use tokio::runtime::Handle;
 
-use super::{Backend, ByteStream, Object, changed, multipart::Multipart, writer::Upload};
+use super::{Backend, ByteStream, Object, changed, identity, multipart::Multipart, writer::Upload};
 use crate::{
     access::Access,
-    error::{At, Error, Reason, Result},
+    connect::tls,
+    error::{Error, Reason, Result},
 };
 
 /// Of one request, and of a transfer that makes no progress.
@@ -42,11 +39,6 @@ const TRANSIENT_CODES: [&str; 6] =
 /// The most keys that one DeleteObjects call takes.
 const DELETE_BATCH: usize = 1000;
 
-/// One for the process: it owns the connection pool, and loading the CA certificates is slow.
-static HTTP: LazyLock<SharedHttpClient> = LazyLock::new(|| {
-    aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https()
-});
-
 #[derive(Clone)]
 pub(super) struct Bucket {
     pub client: Client,
@@ -56,8 +48,7 @@ pub(super) struct Bucket {
 impl Bucket {
     pub async fn connect(name: &str, settings: Option<&S3>, access: &Access) -> Result<Self> {
         let settings = settings.cloned().unwrap_or_default();
-        let mut loader = aws_config::from_env()
-            .http_client(HTTP.clone())
+        let loader = aws_config::from_env()
             .retry_config(RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(backoff(0)))
             .timeout_config(
                 TimeoutConfig::builder()
@@ -65,22 +56,8 @@ impl Bucket {
                     .operation_attempt_timeout(REQUEST_TIMEOUT)
                     .build(),
             );
-        if let Some(endpoint) = settings.endpoint {
-            loader = loader.endpoint_url(endpoint);
-        }
-        if let Some(region) = settings.region {
-            loader = loader.region(Region::new(region));
-        }
-        if let Some(secret) = &settings.credentials_secret {
-            let required = |key| access.secret(secret, key, key).at("s3");
-            let token = access.optional_secret(secret, "AWS_SESSION_TOKEN", "AWS_SESSION_TOKEN");
-            let (id, key) = (required("AWS_ACCESS_KEY_ID")?, required("AWS_SECRET_ACCESS_KEY")?);
-            loader = loader.credentials_provider(Credentials::new(id, key, token, None, "credentialsSecret"));
-        }
-        let shared = loader.load().await;
-        let config = aws_sdk_s3::config::Builder::from(&shared)
-            .region(shared.region().cloned().unwrap_or(Region::from_static("us-east-1")))
-            .force_path_style(shared.endpoint_url().is_some())
+        let config = identity::configure(loader, name, &settings, access)
+            .await?
             // Several S3-compatible stores refuse the SDK's checksums, and all that we stage carries its own.
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
             .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
@@ -291,6 +268,10 @@ pub(super) fn classify<E: ProvideErrorMetadata + std::error::Error + 'static>(er
     let answer = error.code().into_iter().chain(error.message()).join(": ");
     let transient = error.code().is_some_and(|code| TRANSIENT_CODES.contains(&code));
     match (status(&error), &error) {
+        (Some(400..=404), _) if answer.to_lowercase().contains("kms") && !answer.contains("Throttl") => Error::new(
+            Reason::AccessDenied,
+            format!("S3 could not use the KMS key ({answer}); check `s3.kmsKeyId` and the permissions on that key"),
+        ),
         (Some(401 | 403), _) => Error::new(
             Reason::AccessDenied,
             format!("S3 refused access ({answer}); check the keys in `s3.credentialsSecret` and their permissions"),
@@ -300,17 +281,18 @@ pub(super) fn classify<E: ProvideErrorMetadata + std::error::Error + 'static>(er
         (Some(code), _) => Error::new(Reason::Unavailable, format!("S3 answered {code} {answer}")),
         // What fails before the request is sent is the search for credentials or the endpoint's spelling.
         (None, SdkError::DispatchFailure(failure)) if failure.is_other() && causes(&error).contains("credential") => {
-            Error::new(
-                Reason::AccessDenied,
-                "found no S3 credentials; set `s3.credentialsSecret` or give the pod a role",
-            )
+            identity::refusal(&error)
         }
+        (None, _) if let Some(objection) = tls::objection(&error) => Error::new(
+            Reason::AccessDenied,
+            format!("TLS with S3 failed: {objection}; check `s3.endpoint`, and its authority in `s3.caSecret`"),
+        ),
         (None, _) => Error::new(Reason::Unavailable, format!("could not reach S3 (`s3.endpoint`): {}", causes(&error))),
     }
 }
 
 /// The SDK's own detailed form prints whole responses, headers included.
-fn causes(error: &dyn std::error::Error) -> String {
+pub(super) fn causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
     if let Some(source) = error.source() {
         text = format!("{text}: {}", causes(source));

@@ -26,7 +26,7 @@ use crate::{
 pub fn open(target: &Target, access: &Access) -> Result<Arc<dyn Store>> {
     Limits::of(&target.load)?;
     match (&target.hbase, &target.cassandra) {
-        (Some(spec), None) => hbase::open(spec, &target.load),
+        (Some(spec), None) => hbase::open(spec, &target.load, access),
         (None, Some(spec)) => cassandra::open(spec, &target.load, access),
         _ => Err(Error::spec("set either `hbase` or `cassandra`")),
     }
@@ -68,6 +68,11 @@ pub trait Store: Send + Sync {
 
     /// Reads those files' cells back. A missing or different cell is an error. `depth` is never `None`.
     async fn verify(&self, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified>;
+
+    /// Removes the store's own copies of a folder of staging, whose path is given from the namespace on.
+    async fn remove_copies(&self, _folder: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// One table's encoding. Every record's key starts with its *route*: the row key or the partition's token, in a form

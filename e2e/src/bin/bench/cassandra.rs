@@ -3,9 +3,11 @@
 use std::{path::Path, process::Command};
 
 use bulkload_e2e::{
-    cassandra::{Cassandra, Keyspace},
+    cassandra::{Cassandra, Keyspace, SUPERUSER},
     cli::Load,
-    output, stack,
+    output,
+    s3::Bucket,
+    stack,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -17,6 +19,7 @@ use crate::{
 };
 
 const PARTS: &[&str] = &["cassandra"];
+const BOTH_WAYS: &[&str] = &["cassandra", "cassandra-secure", "s3-secure"];
 
 pub static WRITE: Trial = Trial {
     name: "bulkload writes SSTables",
@@ -38,6 +41,11 @@ pub static WIDE_PARTITION: Trial = Trial { name: "bulkload loads a wide partitio
 pub static STOCK_TOOLS: Trial = Trial { name: "CQLSSTableWriter and sstableloader", parts: PARTS, run: stock_tools };
 pub static INSERTS: Trial = Trial { name: "prepared INSERTs", parts: PARTS, run: inserts };
 
+pub static LOAD_IN_THE_CLEAR: Trial =
+    Trial { name: "bulkload loads through S3 without TLS", parts: BOTH_WAYS, run: |round| through_s3(round, false) };
+pub static LOAD_OVER_TLS: Trial =
+    Trial { name: "bulkload loads through S3 with TLS", parts: BOTH_WAYS, run: |round| through_s3(round, true) };
+
 const EVENTS: &str = "event_id text PRIMARY KEY, ts timestamp, user_id text, campaign_id text, ad_id text, type text, \
     cost bigint, url text";
 /// Our own loads are read back whole. Of the other tables, one slice of the ring in this many is.
@@ -51,7 +59,11 @@ struct Table {
 
 impl Table {
     fn create(columns: &str) -> Self {
-        let keyspace = Cassandra::v5().keyspace();
+        Self::create_in(&Cassandra::v5(), columns)
+    }
+
+    fn create_in(cluster: &Cassandra, columns: &str) -> Self {
+        let keyspace = cluster.keyspace();
         let name = format!("{}.events", keyspace.name);
         let ddl = format!("CREATE TABLE {name} ({columns})");
         keyspace.query(&ddl);
@@ -60,16 +72,20 @@ impl Table {
     }
 
     fn spec(&self, input: &Path, types: Value) -> Load {
+        Load::new(self.fields(input, types))
+    }
+
+    fn fields(&self, input: &Path, types: Value) -> Value {
         let cassandra = json!({"contactPoints": self.keyspace.cluster.contacts});
-        Load::new(json!({
+        json!({
             "staging": {"uri": "staging"},
             "sources": [{"name": "events", "uri": input.join("*"), "columns": types}],
             "targets": [{"name": "cassandra", "cassandra": cassandra, "tables": [{"name": self.name}]}],
-        }))
+        })
     }
 
     fn events_spec(&self, input: &Path) -> Load {
-        self.spec(input, json!({"ts": "timestamp", "cost": "bigint"}))
+        self.spec(input, event_types())
     }
 
     fn peer(&self, program: &str, round: &Round) -> Command {
@@ -81,7 +97,7 @@ impl Table {
 
     fn digest(&self, columns: &str, step: usize) -> Command {
         let mut digest = stack::java("cassandra", "Digest");
-        digest.args([&self.name, columns, &step.to_string()]);
+        digest.args([&self.name, columns, &step.to_string()]).env("CONTACT", &self.keyspace.cluster.contacts[0]);
         digest
     }
 
@@ -90,6 +106,10 @@ impl Table {
             round.workload.events().assert_found_by(&mut self.digest(COLUMNS, step), step);
         }
     }
+}
+
+fn event_types() -> Value {
+    json!({"ts": "timestamp", "cost": "bigint"})
 }
 
 fn write(round: &Round, input: &Path) -> Readings {
@@ -108,6 +128,27 @@ fn load(round: &Round) -> Readings {
     let load = table.events_spec(&round.workload.events().folder);
     let readings = timed_with_server("cassandra", || load.run());
     table.check(round, 1);
+    readings
+}
+
+fn through_s3(round: &Round, uses_tls: bool) -> Readings {
+    let (cluster, part, bucket) = match uses_tls {
+        true => (Cassandra::secure(), "cassandra-secure", Bucket::secure()),
+        false => (Cassandra::v5(), "cassandra", Bucket::create()),
+    };
+    let table = Table::create_in(&cluster, EVENTS);
+    let mut spec = table.fields(&round.workload.events().folder, event_types());
+    spec["staging"]["uri"] = bucket.uri("staging").into();
+    if uses_tls {
+        spec["s3"] = json!({"endpoint": stack::variable("S3_SECURE_ENDPOINT"), "caSecret": "ca"});
+        let cassandra = &mut spec["targets"][0]["cassandra"];
+        cassandra["tls"] = json!({"caSecret": "ca", "certificateSecret": "client"});
+        cassandra["credentialsSecret"] = "login".into();
+    }
+    let load = Load::new(spec).with_secrets(&["ca", "client"]);
+    let load = load.with("secrets/login/username", SUPERUSER).with("secrets/login/password", SUPERUSER);
+    let readings = timed_with_server(part, || load.run());
+    table.check(round, SAMPLE_STEP);
     readings
 }
 

@@ -38,6 +38,12 @@ const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
     ("wide-partition", "MiB", Reading(&cassandra::WIDE_PARTITION, "peak MiB"), Limit(MEMORY_LIMIT_MIB as f64)),
     ("parquet-input", "s", Reading(&cassandra::WRITE_FROM_PARQUET, "seconds"), Reading(&cassandra::WRITE, "seconds")),
     ("json-input", "s", Reading(&cassandra::WRITE_FROM_JSON, "seconds"), Reading(&cassandra::WRITE, "seconds")),
+    (
+        "secure-overhead",
+        "s",
+        Reading(&cassandra::LOAD_OVER_TLS, "seconds"),
+        Reading(&cassandra::LOAD_IN_THE_CLEAR, "seconds"),
+    ),
     ("operator-scale", "MiB", Reading(&operator::SCALE, "peak MiB"), Limit(64.0)),
     ("operator-overhead", "s", Reading(&operator::OVERHEAD, "seconds"), Limit(30.0)),
     ("worker-throughput", "s/GB", Reading(&multi_table::JOBS, "CPU seconds a GB"), Limit(1000.0 / 36.0)),

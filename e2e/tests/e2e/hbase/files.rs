@@ -1,6 +1,6 @@
 //! HFiles: ours read by HBase's reader, and HBase's read by ours.
 
-use std::{cmp::Reverse, fs::File, path::Path};
+use std::{cell::RefCell, cmp::Reverse, fs::File, path::Path};
 
 use bulkload_e2e::{
     cli::bulkload,
@@ -9,7 +9,7 @@ use bulkload_e2e::{
 };
 use bulkload_hbase::{
     Kind,
-    hfile::{Bloom, Compression, Reader, Settings, Writer, ZstdFraming},
+    hfile::{Bloom, Compression, Encoding, Reader, Settings, Writer, ZstdFraming},
 };
 use proptest::{
     collection::vec,
@@ -29,6 +29,7 @@ const COMPRESSIONS: [Compression; 6] = [
     Compression::Zstd(ZstdFraming::Hadoop),
 ];
 const BLOOMS: [Bloom; 4] = [Bloom::None, Bloom::Row, Bloom::RowColumn, Bloom::RowPrefix(3)];
+const ENCODINGS: [Encoding; 3] = [Encoding::None, Encoding::FastDiff, Encoding::RowIndex];
 const KINDS: [Kind; 5] = [Kind::Put, Kind::Delete, Kind::DeleteFamilyVersion, Kind::DeleteColumn, Kind::DeleteFamily];
 
 fn kind(cell: &Cell) -> Kind {
@@ -92,6 +93,8 @@ fn judged(cells: &[Cell], settings: Settings) -> StoreFile {
     let file = hbase::read_file(&path, plain_zstd).unwrap_or_else(|error| panic!("{settings:?}: {error}"));
     assert!(file.cells == cells, "HBase reads other cells with {settings:?}");
     assert_eq!((&*file.compression, &*file.bloom), (settings.compression.name(), settings.bloom.name()));
+    let encoding = file.info.get("DATA_BLOCK_ENCODING").map_or(b"NONE".to_vec(), |name| hex::decode(name).unwrap());
+    assert_eq!(encoding, settings.encoding.name().as_bytes());
     assert!(read(&path) == cells, "we read other cells with {settings:?}");
     file
 }
@@ -112,9 +115,10 @@ fn read(path: &Path) -> Vec<Cell> {
 }
 
 #[test]
-fn hbase_finds_every_cell_whatever_the_keys_codec_bloom_and_block_sizes() {
+fn hbase_finds_every_cell_whatever_the_keys_codec_encoding_bloom_and_block_sizes() {
     let combinations = COMPRESSIONS.into_iter().flat_map(|compression| BLOOMS.map(|bloom| (compression, bloom)));
     for (seed, (compression, bloom)) in (0..).zip(combinations) {
+        let encodings = RefCell::new(ENCODINGS.into_iter().cycle());
         let sizes = (select(vec![1, 100, 1024, 65_536]), select(vec![1, 300, 131_072]));
         check(
             seed,
@@ -122,7 +126,8 @@ fn hbase_finds_every_cell_whatever_the_keys_codec_bloom_and_block_sizes() {
             (sorted_cells(80), sizes, any::<bool>()),
             |(mut cells, (block_size, index_block_size), tags)| {
                 cells.iter_mut().for_each(|cell| cell.ttl = cell.ttl.filter(|_| tags));
-                judged(&cells, Settings { compression, bloom, block_size, index_block_size, tags });
+                let encoding = encodings.borrow_mut().next().unwrap();
+                judged(&cells, Settings { compression, bloom, encoding, block_size, index_block_size, tags });
             },
         );
     }
@@ -155,8 +160,8 @@ fn the_longest_rows_and_values_above_a_codecs_buffer_survive_every_codec() {
         })
         .collect();
     let cells = [put([1; 32_767], "q", noise), put([2; 32_767], [3; 70_000], vec![0; 300_000])];
-    for compression in COMPRESSIONS {
-        judged(&cells, Settings { compression, bloom: Bloom::RowColumn, ..Settings::default() });
+    for (compression, encoding) in COMPRESSIONS.into_iter().zip(ENCODINGS.into_iter().cycle()) {
+        judged(&cells, Settings { compression, encoding, bloom: Bloom::RowColumn, ..Settings::default() });
     }
 }
 

@@ -65,7 +65,9 @@ fn each_family_gets_its_own_settings_through_s3_and_zookeeper() {
     let mut families = settings.map(|(codec, bloom)| {
         prefix_bloom(Family::new(codec).with("COMPRESSION", codec).with("BLOOMFILTER", bloom).with("BLOCKSIZE", 1024))
     });
-    families[0] = families[0].clone().with("DATA_BLOCK_ENCODING", "FAST_DIFF");
+    for (family, encoding) in families.iter_mut().zip(["PREFIX", "FAST_DIFF", "ROW_INDEX_V1", "FAST_DIFF"]) {
+        *family = family.clone().with("DATA_BLOCK_ENCODING", encoding);
+    }
     let table = Table::create(&families, &[]);
     let columns = settings.map(|(codec, _)| format!(r#"v AS "{codec}:v""#)).join(", ");
     let mut spec = spec_for(&table, &format!("SELECT k AS rowkey, {columns} FROM input"));
@@ -84,7 +86,8 @@ fn each_family_gets_its_own_settings_through_s3_and_zookeeper() {
     spec["staging"]["uri"] = bucket.uri("staging").into();
     load.edit(&spec);
     let report = load.run();
-    assert!(report["notes"][0].as_str().unwrap().contains("DATA_BLOCK_ENCODING => FAST_DIFF"));
+    let notes = report["notes"].as_array().unwrap();
+    assert!(notes.len() == 1 && notes[0].as_str().unwrap().contains("DATA_BLOCK_ENCODING => PREFIX"), "{notes:?}");
     let put = |number: usize| {
         let put = Mutation::put(format!("r{number:04}"));
         settings.iter().fold(put, |put, (codec, _)| put.set(format!("{codec}:v"), number.to_string()))

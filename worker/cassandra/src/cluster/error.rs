@@ -1,5 +1,7 @@
 //! What can go wrong over CQL, by what the user should do about it.
 
+use std::{io, sync::Arc};
+
 use scylla::errors::{
     ConnectionError, ConnectionPoolError, ConnectionSetupRequestErrorKind, DbError, ExecutionError, MetadataError,
     NewSessionError, PrepareError, RequestAttemptError,
@@ -7,10 +9,18 @@ use scylla::errors::{
 
 use crate::{ring::RingError, schema::SchemaError, token::PARTITIONER};
 
+const HANG_UPS: [io::ErrorKind; 2] = [io::ErrorKind::UnexpectedEof, io::ErrorKind::ConnectionReset];
+
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
     #[error("no contact point answers: {0}")]
     NoContact(String),
+    /// TCP or TLS failed.
+    #[error("no contact point answers: {0}")]
+    Connect(Arc<io::Error>),
+    /// A node took the connection, and then gave it up.
+    #[error("no contact point answers: {0}")]
+    HungUp(String),
     #[error("the cluster asks for a user name and a password")]
     PasswordNeeded,
     #[error("the cluster refused the user name or the password")]
@@ -69,8 +79,12 @@ impl From<NewSessionError> for ClusterError {
             ConnectionError::ConnectionSetupRequestError(setup) => match setup.error {
                 ConnectionSetupRequestErrorKind::MissingAuthentication => Self::PasswordNeeded,
                 ConnectionSetupRequestErrorKind::DbError(DbError::AuthenticationError, _) => Self::WrongPassword,
-                _ => Self::NoContact(cause.to_string()),
+                ConnectionSetupRequestErrorKind::DbError(..) => Self::NoContact(cause.to_string()),
+                _ => Self::HungUp(cause.to_string()),
             },
+            ConnectionError::IoError(error) if HANG_UPS.contains(&error.kind()) => Self::HungUp(error.to_string()),
+            ConnectionError::IoError(error) => Self::Connect(error.clone()),
+            ConnectionError::BrokenConnection(_) => Self::HungUp(cause.to_string()),
             _ => Self::NoContact(cause.to_string()),
         }
     }

@@ -1,6 +1,7 @@
 //! A running cluster, over CQL: its nodes, their state and its tables.
 
 mod error;
+mod routes;
 mod table;
 
 use std::{
@@ -24,7 +25,11 @@ use scylla::{
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-pub use self::{error::ClusterError, table::LiveTable};
+pub use self::{
+    error::ClusterError,
+    routes::{Detour, Routes},
+    table::LiveTable,
+};
 use crate::{
     ring::{Node, Replication, Ring},
     token::PARTITIONER,
@@ -47,6 +52,7 @@ pub struct Credentials {
 
 pub struct Cluster {
     pub(crate) session: Session,
+    pub routes: Routes,
     /// Whether `MAXWRITETIME` exists, which times an unfrozen collection.
     pub(crate) times_collections: bool,
 }
@@ -64,6 +70,7 @@ impl Cluster {
     pub async fn connect(
         contact_points: &[String],
         credentials: Option<Credentials>,
+        routes: Routes,
         avoid: &[IpAddr],
     ) -> Result<Self, ClusterError> {
         let profile = ExecutionProfile::builder().consistency(Consistency::One).request_timeout(Some(REQUEST_TIMEOUT));
@@ -73,6 +80,8 @@ impl Cluster {
             .keepalive_interval(HEARTBEAT_INTERVAL)
             .keepalive_timeout(HEARTBEAT_TIMEOUT)
             .fetch_schema_metadata(false)
+            .tls_context(routes.cql_tls.clone())
+            .address_translator(Arc::new(routes.clone()))
             .host_filter(Arc::new(Avoid(avoid.to_vec())))
             .default_execution_profile_handle(profile.build().into_handle());
         if let Some(Credentials { username, password }) = credentials {
@@ -83,7 +92,7 @@ impl Cluster {
         let session = timeout(patience, builder.build()).await;
         let session = session.map_err(|_| ClusterError::NoContact("the connection timed out".into()))??;
 
-        let mut cluster = Self { session, times_collections: true };
+        let mut cluster = Self { session, routes, times_collections: true };
         let local = "SELECT partitioner, release_version FROM system.local";
         let (partitioner, version): (String, String) = cluster.row(None, local).await?;
         if partitioner != PARTITIONER {

@@ -13,6 +13,7 @@ use std::{
     io,
     net::SocketAddr,
     ops::{Range, RangeInclusive},
+    sync::Arc,
     time::Duration,
 };
 
@@ -23,6 +24,7 @@ use tokio::{
     net::TcpStream,
     time::{sleep, timeout},
 };
+use tokio_rustls::{TlsConnector, rustls::ClientConfig};
 use uuid::Uuid;
 
 use self::messages::{COMPLETE, FAILED, FRAME_LENGTH, KEEP_ALIVE, Payload, Plan, RECEIVED, SYNACK, VERSIONS};
@@ -39,11 +41,9 @@ const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
 pub enum StreamError {
     #[error("{0}")]
     Connect(io::Error),
-    #[error(
-        "the node closed the connection at the handshake, as nodes do that demand TLS between them \
-         (`internode_encryption`); streaming over TLS is not supported"
-    )]
-    HandshakeRefused,
+    /// As a node does that disagrees with us about TLS.
+    #[error("the handshake failed: {cause}")]
+    HandshakeRefused { over_tls: bool, cause: io::Error },
     #[error("the reply is not that of a Cassandra storage port")]
     NotCassandra,
     #[error("the node streams with protocol version {0}, which is not supported")]
@@ -70,6 +70,16 @@ pub enum Form {
     /// Only the rows, from which the node writes an SSTable of its own, at several times the cost.
     Partial,
 }
+
+/// A node's storage port.
+pub struct Endpoint {
+    pub address: SocketAddr,
+    pub tls: Option<Arc<ClientConfig>>,
+}
+
+trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 
 /// An SSTable to send.
 pub trait Outgoing: Sync {
@@ -113,38 +123,51 @@ impl Form {
 }
 
 /// Checks that the node would take a stream, without starting one.
-pub async fn probe(node: SocketAddr) -> Result<(), StreamError> {
+pub async fn probe(node: &Endpoint) -> Result<(), StreamError> {
     // Offered only a version that does not exist, a node names its own and hangs up. If we hung up on an agreed
     // version instead, it would log an error.
     connect(node, u8::MAX..=u8::MAX).await.map(drop)
 }
 
 /// Runs one session, of at least one file, and returns when the node has committed it.
-pub async fn send(node: SocketAddr, table_id: Uuid, form: Form, files: &[&dyn Outgoing]) -> Result<(), StreamError> {
-    let connection = connect(node, VERSIONS).await?;
-    let plan = Plan::new(connection.local_addr()?, table_id);
-    let (replies, out) = connection.into_split();
+pub async fn send(node: &Endpoint, table_id: Uuid, form: Form, files: &[&dyn Outgoing]) -> Result<(), StreamError> {
+    let (connection, sender) = connect(node, VERSIONS).await?;
+    let plan = Plan::new(sender, table_id);
+    let (replies, out) = tokio::io::split(connection);
     Session { out, plan, form, patience: STALL_TIMEOUT }.run(replies, files).await
 }
 
-async fn connect(node: SocketAddr, offer: RangeInclusive<u8>) -> Result<TcpStream, StreamError> {
-    let connecting = timeout(CONNECT_TIMEOUT, TcpStream::connect(node)).await;
-    let mut connection = connecting.map_err(|_| StreamError::TimedOut("connect"))?.map_err(StreamError::Connect)?;
-    connection.set_nodelay(true)?;
-    let sender = connection.local_addr()?.ip();
-    handshake(&mut connection, &messages::handshake(sender, &offer)).await?;
-    Ok(connection)
+/// Also returns our own address.
+async fn connect(node: &Endpoint, offer: RangeInclusive<u8>) -> Result<(Box<dyn Connection>, SocketAddr), StreamError> {
+    let connecting = timeout(CONNECT_TIMEOUT, TcpStream::connect(node.address)).await;
+    let socket = connecting.map_err(|_| StreamError::TimedOut("connect"))?.map_err(StreamError::Connect)?;
+    socket.set_nodelay(true)?;
+    let sender = socket.local_addr()?;
+    let mut connection: Box<dyn Connection> = match &node.tls {
+        None => Box::new(socket),
+        Some(config) => {
+            let securing = TlsConnector::from(config.clone()).connect(node.address.ip().into(), socket);
+            Box::new(in_handshake(securing, true).await?)
+        }
+    };
+    handshake(&mut connection, &messages::handshake(sender.ip(), &offer), node.tls.is_some()).await?;
+    Ok((connection, sender))
 }
 
-async fn handshake(connection: &mut (impl AsyncRead + AsyncWrite + Unpin), offer: &[u8]) -> Result<(), StreamError> {
+async fn in_handshake<T>(step: impl Future<Output = io::Result<T>>, over_tls: bool) -> Result<T, StreamError> {
+    let ended = timeout(CONNECT_TIMEOUT, step).await.map_err(|_| StreamError::TimedOut("answer the handshake"))?;
+    ended.map_err(|cause| StreamError::HandshakeRefused { over_tls, cause })
+}
+
+async fn handshake(connection: &mut impl Connection, offer: &[u8], over_tls: bool) -> Result<(), StreamError> {
     let mut reply = [0; 12];
     let exchange = async {
         connection.write_all(offer).await?;
+        connection.flush().await?;
         connection.read_exact(&mut reply).await
     };
     // A TLS alert is shorter than a reply, so it also ends up here.
-    let exchanged = timeout(CONNECT_TIMEOUT, exchange).await;
-    exchanged.map_err(|_| StreamError::TimedOut("answer the handshake"))?.map_err(|_| StreamError::HandshakeRefused)?;
+    in_handshake(exchange, over_tls).await?;
     match messages::chosen_version(&reply).ok_or(StreamError::NotCassandra)? {
         version if VERSIONS.contains(&version) => Ok(()),
         version => Err(StreamError::Version(version)),
@@ -240,9 +263,12 @@ impl<W: AsyncWrite + Unpin> Session<W> {
     }
 
     async fn write(&mut self, bytes: &[u8]) -> Result<(), StreamError> {
-        Ok(timeout(self.patience, self.out.write_all(bytes))
-            .await
-            .map_err(|_| StreamError::TimedOut("take data"))??)
+        // TLS keeps what the socket has no room for until it is flushed.
+        let written = async {
+            self.out.write_all(bytes).await?;
+            self.out.flush().await
+        };
+        Ok(timeout(self.patience, written).await.map_err(|_| StreamError::TimedOut("take data"))??)
     }
 }
 
@@ -343,10 +369,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_handshake_that_fails_says_why() {
-        let shake = async |reply: &[u8]| handshake(&mut join(reply, sink()), b"offer").await;
+        let shake = async |reply: &[u8]| handshake(&mut join(reply, sink()), b"offer", false).await;
         assert!(shake(&messages::handshake_reply(13)).await.is_ok());
         assert!(matches!(shake(&messages::handshake_reply(14)).await, Err(StreamError::Version(14))));
         assert!(matches!(shake(b"HTTP/1.1 400 Bad Request").await, Err(StreamError::NotCassandra)));
-        assert!(matches!(shake(&[0x15, 3, 3, 0, 2, 2, 0x50]).await, Err(StreamError::HandshakeRefused)));
+        assert!(matches!(shake(&[0x15, 3, 3, 0, 2, 2, 0x50]).await, Err(StreamError::HandshakeRefused { .. })));
     }
 }

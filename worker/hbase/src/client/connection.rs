@@ -1,7 +1,7 @@
-//! One TCP connection, which carries one call at a time.
+//! One connection, which carries one call at a time over a [`Channel`].
 //!
 //! ```text
-//! once:   "HBas" | version 0 (1) | authentication 0x50, simple (1) | length (4) | ConnectionHeader
+//! once:   length (4) | ConnectionHeader
 //! call:   length (4) | varint-delimited RequestHeader | varint-delimited request
 //! reply:  length (4) | varint-delimited ResponseHeader | varint-delimited response | { length (4) | cell }*
 //! ```
@@ -10,22 +10,17 @@ use std::{io, time::Duration};
 
 use bytes::{Buf, Bytes};
 use prost::Message;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    time::timeout,
-};
+use tokio::time::timeout;
 
-use super::{Error, Result};
+use super::{
+    Error, Result,
+    channel::{Channel, MAX_REPLY_BYTES, Security, framed},
+};
 use crate::{Cell, Malformed, input::Input, proto};
 
-const PREAMBLE: &[u8] = b"HBas\x00\x50";
 const CELL_CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 /// For a process whose user has no name, as in a container.
 const NAMELESS_USER: &str = "bulkload";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Servers cut their replies at 100 MiB unless told otherwise.
-const MAX_REPLY_BYTES: u32 = 256 << 20;
 const BAD_MESSAGE: Malformed = Malformed("its reply is not a valid message");
 
 #[derive(Clone, Copy, Debug)]
@@ -43,32 +38,29 @@ impl Method {
 
 pub(super) struct Connection {
     server: String,
-    stream: TcpStream,
+    channel: Channel,
     /// Goes out with the first call.
     greeting: Vec<u8>,
     call_id: u32,
 }
 
 impl Connection {
-    pub async fn open(server: &str, service: &str) -> Result<Self> {
-        let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(server)).await.map_err(io::Error::from).flatten();
-        let stream = connected
-            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
-            .map_err(|cause| Error::Connect { server: server.to_owned(), cause })?;
+    pub async fn open(server: &str, service: &str, security: &Security) -> Result<Self> {
+        let channel = Channel::open(server, security).await?;
         let header = proto::ConnectionHeader {
-            user: proto::User { name: user() },
+            // Beside a ticket, a name would ask to act as someone else.
+            user: security.kerberos.is_none().then(|| proto::User { name: user() }),
             service: service.into(),
             cell_codec: CELL_CODEC.into(),
             // Servers choose their exceptions and the form of their replies by this.
             version: proto::Version { version: "2.6.0".into(), major: 2, minor: 6, ..Default::default() },
         };
-        let greeting = [PREAMBLE, &framed(header.encode_to_vec())].concat();
-        Ok(Self { server: server.to_owned(), stream, greeting, call_id: 0 })
+        Ok(Self { server: server.to_owned(), channel, greeting: framed(&header.encode_to_vec()), call_id: 0 })
     }
 
     /// Servers close idle connections. Finding that out before a call spares it an unknown outcome.
-    pub fn is_open(&self) -> bool {
-        self.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    pub fn is_open(&mut self) -> bool {
+        self.channel.is_quiet()
     }
 
     /// After an error, drop the connection.
@@ -80,11 +72,12 @@ impl Connection {
             has_request: true,
             timeout_millis: method.timeout.as_millis() as u32,
         };
-        let call = framed([header.encode_length_delimited_to_vec(), request.encode_length_delimited_to_vec()].concat());
+        let call =
+            framed(&[header.encode_length_delimited_to_vec(), request.encode_length_delimited_to_vec()].concat());
         let bytes = [std::mem::take(&mut self.greeting), call].concat();
         let mut reply = match timeout(method.timeout, self.exchange(&bytes)).await {
             Ok(Ok(reply)) => reply.map_err(Error::protocol(&self.server))?,
-            Ok(Err(cause)) => return Err(Error::Disconnected { server: self.server.clone(), cause }),
+            Ok(Err(cause)) => return Err(Error::broken(&self.server, cause)),
             Err(_) => {
                 return Err(Error::Timeout { server: self.server.clone(), method: method.name, after: method.timeout });
             }
@@ -104,27 +97,18 @@ impl Connection {
     }
 
     async fn exchange(&mut self, request: &[u8]) -> io::Result<Result<Bytes, Malformed>> {
-        self.stream.write_all(request).await?;
-        let length = self.stream.read_u32().await?;
+        self.channel.write(request).await?;
+        let length = self.channel.read_length().await?;
         if length > MAX_REPLY_BYTES {
             return Ok(Err(Malformed("its reply claims to be larger than the limit of 256 MiB")));
         }
-        // Memory follows what arrives, not what was promised.
-        let mut reply = Vec::with_capacity(length.min(4 << 20) as usize);
-        if (&mut self.stream).take(length.into()).read_to_end(&mut reply).await? < length as usize {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        Ok(Ok(reply.into()))
+        self.channel.read(length).await.map(Ok)
     }
 }
 
 /// Chosen as Hadoop's clients choose it. A server checks that this user may read and write each file that it loads.
 fn user() -> String {
     std::env::var("HADOOP_USER_NAME").or_else(|_| whoami::username()).unwrap_or_else(|_| NAMELESS_USER.into())
-}
-
-fn framed(body: Vec<u8>) -> Vec<u8> {
-    [&(body.len() as u32).to_be_bytes(), body.as_slice()].concat()
 }
 
 /// The cells of a reply, or some of them, in the server's order.
@@ -168,14 +152,15 @@ fn read_cell<'a>(input: &mut Input<'a>) -> Result<Cell<'a>, Malformed> {
 
 #[cfg(test)]
 mod tests {
-    use tokio::net::TcpListener;
+    use tokio::{io::AsyncWriteExt, net::TcpListener};
 
     use super::*;
 
     /// Calls a server on loopback that sends `reply` and closes, or with `None` stays silent.
     async fn call_answered_by(reply: Option<Vec<u8>>) -> Error {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut connection = Connection::open(&listener.local_addr().unwrap().to_string(), "Service").await.unwrap();
+        let server = listener.local_addr().unwrap().to_string();
+        let mut connection = Connection::open(&server, "Service", &Security::default()).await.unwrap();
         let (mut peer, _) = listener.accept().await.unwrap();
         let mut method = Method::new("Service", "Method", 60);
         match reply {
@@ -192,9 +177,9 @@ mod tests {
     async fn a_reply_that_is_not_hbases_is_a_protocol_error() {
         let replies = [
             b"HTTP/1.1 400 Bad Request\r\n\r\n".to_vec(),
-            framed(vec![0xFF; 20]),
-            framed(vec![2, 8, 9, 0]),
-            framed(vec![2, 8, 1, 0, 0, 0, 0, 9, 0]),
+            framed(&[0xFF; 20]),
+            framed(&[2, 8, 9, 0]),
+            framed(&[2, 8, 1, 0, 0, 0, 0, 9, 0]),
         ];
         for reply in replies {
             let error = call_answered_by(Some(reply)).await;

@@ -60,10 +60,13 @@ impl Client {
         while let Some(reply) = calls.next().await {
             match reply {
                 Ok((response, _)) => return Ok(response),
-                Err(error) => failures.push(error.to_string()),
+                Err(error) => failures.push(error),
             }
         }
-        Err(Error::NoCluster(format!("no master answers: {}", failures.join("; "))))
+        Err(match failures.iter().position(Error::is_denial) {
+            Some(denial) => failures.swap_remove(denial),
+            None => Error::NoMaster(failures),
+        })
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::{io, time::Duration};
 
-use super::TableName;
+use tokio_rustls::rustls;
+
+use super::{Protection, TableName};
 use crate::{Escaped, Malformed};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,6 +37,19 @@ const INTERRUPTED: [&str; 5] = [
 pub enum Error {
     #[error("can't connect to {server}: {cause}")]
     Connect { server: String, cause: io::Error },
+    /// No call was sent.
+    #[error("{server} hung up during the handshake: {cause}")]
+    Handshake { server: String, cause: io::Error },
+    #[error("TLS with {server} failed: {cause}")]
+    Tls { server: String, cause: rustls::Error },
+    #[error(transparent)]
+    Kerberos(#[from] bulkload_kerberos::Error),
+    #[error("{server} refused our Kerberos ticket: {cause}")]
+    TicketRefused { server: String, cause: String },
+    #[error("{server} does not use Kerberos, so it can't prove who it is")]
+    NoKerberos { server: String },
+    #[error("{server} offers only these levels of protection: {}", format!("{offered:?}").to_lowercase())]
+    Protection { server: String, offered: Vec<Protection> },
     /// The call may have been carried out.
     #[error("the connection to {server} broke: {cause}")]
     Disconnected { server: String, cause: io::Error },
@@ -49,6 +64,8 @@ pub enum Error {
     /// Neither the masters nor ZooKeeper said where the cluster's servers are.
     #[error("{0}")]
     NoCluster(String),
+    #[error("no master answers: {}", .0.iter().map(Error::to_string).collect::<Vec<_>>().join("; "))]
+    NoMaster(Vec<Error>),
     #[error("the table `{0}` does not exist")]
     NoTable(TableName),
     #[error("no region of `{table}` is open at the row `{}`", Escaped(.row))]
@@ -74,6 +91,39 @@ impl Error {
         move |cause| Self::Protocol { server: server.to_owned(), cause }
     }
 
+    pub(super) fn handshake(server: &str) -> impl Fn(io::Error) -> Self {
+        move |cause| match Self::broken(server, cause) {
+            Self::Disconnected { server, cause } => Self::Handshake { server, cause },
+            other => other,
+        }
+    }
+
+    /// Under TLS 1.3, a server's verdict on our certificate only comes with the first read.
+    pub(super) fn broken(server: &str, cause: io::Error) -> Self {
+        let server = server.to_owned();
+        match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+            None | Some(rustls::Error::DecryptError) => Self::Disconnected { server, cause },
+            Some(objection) => Self::Tls { server, cause: objection.clone() },
+        }
+    }
+
+    /// Whether we and a server do not accept each other, or it does not allow the call.
+    pub fn is_denial(&self) -> bool {
+        match self {
+            Self::Tls { .. } | Self::TicketRefused { .. } | Self::NoKerberos { .. } | Self::Protection { .. } => true,
+            Self::Kerberos(error) => !error.may_pass(),
+            _ => self.class() == Some("AccessDeniedException"),
+        }
+    }
+
+    /// Whether a server took the connection and then said nothing that we understand.
+    pub fn is_hang_up(&self) -> bool {
+        match self {
+            Self::NoMaster(failures) => failures.iter().any(Self::is_hang_up),
+            _ => matches!(self, Self::Handshake { .. } | Self::Disconnected { .. } | Self::Protocol { .. }),
+        }
+    }
+
     /// The Java exception's class, if the server sent one.
     pub fn class(&self) -> Option<&str> {
         match self {
@@ -85,7 +135,8 @@ impl Error {
     /// Whether the same request may succeed soon, once its region is looked up again.
     pub fn may_pass(&self) -> bool {
         match self {
-            Self::Connect { .. } | Self::NoRegion { .. } => true,
+            Self::Connect { .. } | Self::Handshake { .. } | Self::NoRegion { .. } => true,
+            Self::Kerberos(error) => error.may_pass(),
             Self::Remote { class, .. } => TURNED_AWAY.contains(&&**class) || INTERRUPTED.contains(&&**class),
             _ => self.lost_reply(),
         }

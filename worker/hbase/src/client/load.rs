@@ -2,7 +2,7 @@
 //!
 //! Nothing here is repeated: a load has no request id, so the caller decides what a repeat may cost.
 
-use super::{CLIENT_SERVICE, Error, Region, Result, Table, connection::Method};
+use super::{CLIENT_SERVICE, Error, FileSystemToken, Region, Result, Table, connection::Method};
 use crate::proto;
 
 const PREPARE: Method = Method::new(CLIENT_SERVICE, "PrepareBulkLoad", 60);
@@ -53,6 +53,8 @@ impl Table {
             // S3A tries an endpoint that it can't reach for minutes.
             Error::Timeout { .. } => Ok(Probe::Unreadable(error)),
             Error::Remote { message, .. } if message.contains(ABSENT) => Ok(Probe::Opened),
+            // HDFS does not say which path.
+            Error::Remote { message, .. } if message.starts_with("Path not found") => Ok(Probe::Opened),
             Error::Remote { class, .. } if class == "CorruptHFileException" => Ok(Probe::Undecodable(error)),
             // HBase's access control and the file systems' have exceptions of one name.
             Error::Remote { message, .. } if message.starts_with("Insufficient permissions") => Err(error),
@@ -66,8 +68,10 @@ impl LoadSession<'_> {
     /// Takes one family, because a call with several blocks the region's readers and writers while it copies.
     ///
     /// `false` means that a file does not fit the region, or any failure at all: see [`Table::probe`].
-    pub async fn load(&self, family: &[u8], paths: &[String]) -> Result<bool> {
+    /// A Kerberized file system needs a token, with which the server reads the files as us.
+    pub async fn load(&self, family: &[u8], paths: &[String], file_system: Option<FileSystemToken>) -> Result<bool> {
         let request = load_request(self.region, family, paths, Some(self.token.clone()));
+        let request = proto::LoadRequest { file_system, ..request };
         let (response, _): (proto::LoadResponse, _) =
             self.table.client.call(&self.region.server, LOAD, &request).await?;
         Ok(response.loaded)
@@ -93,6 +97,7 @@ fn load_request(region: &Region, family: &[u8], paths: &[String], token: Option<
         region: region.specifier(),
         files: paths.iter().map(|path| proto::FamilyPath { family: family.to_vec(), path: path.clone() }).collect(),
         assign_sequence_id: true,
+        file_system: None,
         token,
         // Otherwise a server on the same file system moves the file away, and a retry finds nothing.
         copy: true,

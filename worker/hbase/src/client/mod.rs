@@ -1,5 +1,6 @@
 //! A client of HBase's own RPC, for what a bulk load needs: descriptors, regions, loading, Get and Scan.
 
+mod channel;
 mod connection;
 mod discovery;
 mod error;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep};
 
 use self::connection::{Connection, Method};
 pub use self::{
+    channel::{Kerberos, Protection, Security},
     connection::Cells,
     discovery::Discovery,
     error::{Error, Result},
@@ -34,6 +36,7 @@ pub use self::{
     table::{Region, Regions, Table},
 };
 use crate::proto;
+pub use crate::proto::FileSystemToken;
 
 const CLIENT_SERVICE: &str = "ClientService";
 
@@ -44,6 +47,7 @@ type Pool = HashMap<(String, &'static str), Vec<Connection>>;
 #[derive(Clone)]
 pub struct Client {
     discovery: Arc<Discovery>,
+    security: Security,
     idle: Arc<Mutex<Pool>>,
     patience: Duration,
 }
@@ -51,7 +55,12 @@ pub struct Client {
 impl Client {
     /// A request is repeated for up to `patience` while regions move or servers are busy or away.
     pub fn new(discovery: Discovery, patience: Duration) -> Self {
-        Self { discovery: Arc::new(discovery), idle: Arc::default(), patience }
+        Self { discovery: Arc::new(discovery), security: Security::default(), idle: Arc::default(), patience }
+    }
+
+    /// A client whose every connection is protected like this, or fails.
+    pub fn secured(self, security: Security) -> Self {
+        Self { security, idle: Arc::default(), ..self }
     }
 
     pub fn table(&self, name: TableName) -> Table {
@@ -72,11 +81,12 @@ impl Client {
         let key = (server.to_owned(), method.service);
         let reused = {
             let mut pool = self.idle.lock().expect("no holder panics");
-            pool.get_mut(&key).and_then(|idle| std::iter::from_fn(|| idle.pop()).find(Connection::is_open))
+            let mut idle = std::iter::from_fn(|| pool.get_mut(&key)?.pop());
+            idle.find_map(|mut connection| connection.is_open().then_some(connection))
         };
         let mut connection = match reused {
             Some(connection) => connection,
-            None => Connection::open(server, method.service).await?,
+            None => Connection::open(server, method.service, &self.security).await?,
         };
         let reply = connection.call(method, request).await?;
         self.idle.lock().expect("no holder panics").entry(key).or_default().push(connection);

@@ -23,8 +23,8 @@ use crate::{
 
 const PREFIX: usize = 2;
 const DIFF: usize = 3;
-const FAST_DIFF: usize = 4;
-const ROW_INDEX_V1: usize = 7;
+pub(super) const FAST_DIFF: usize = 4;
+pub(super) const ROW_INDEX_V1: usize = 7;
 const BAD_LENGTH: Malformed = Malformed("an encoded cell has an impossible length");
 
 #[inline]

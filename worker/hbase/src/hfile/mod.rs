@@ -13,6 +13,7 @@
 mod block;
 mod bloom;
 mod codec;
+mod encoder;
 mod encoding;
 mod index;
 mod inspect;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     bloom::Bloom,
     codec::{Compression, ZstdFraming},
+    encoder::Encoding,
     inspect::inspect,
     reader::Reader,
     writer::Writer,
@@ -44,7 +46,8 @@ const TTL_TAG: u8 = 8;
 pub struct Settings {
     pub compression: Compression,
     pub bloom: Bloom,
-    /// A data block closes once it holds this many bytes.
+    pub encoding: Encoding,
+    /// A data block closes once it holds this many bytes, before they are encoded.
     pub block_size: usize,
     /// The same for a block of the index.
     pub index_block_size: usize,
@@ -58,6 +61,7 @@ impl Default for Settings {
         Self {
             compression: Compression::None,
             bloom: Bloom::Row,
+            encoding: Encoding::None,
             block_size: 64 << 10,
             index_block_size: 128 << 10,
             tags: false,

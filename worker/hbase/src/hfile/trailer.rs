@@ -30,6 +30,7 @@ pub(super) const MAX_TAGS_LENGTH: &str = "hfile.MAX_TAGS_LEN";
 pub(super) const TAGS_COMPRESSED: &str = "hfile.TAGS_COMPRESSED";
 /// 1 if every cell is followed by a sequence number.
 pub(super) const KEY_VALUE_VERSION: &str = "KEY_VALUE_VERSION";
+pub(super) const ENCODING: &str = "DATA_BLOCK_ENCODING";
 pub(super) const BULK_LOAD_TIME: &str = "BULKLOAD_TIMESTAMP";
 pub(super) const MAJOR_COMPACTION: &str = "MAJOR_COMPACTION_KEY";
 pub(super) const EXCLUDE_FROM_MINOR_COMPACTION: &str = "EXCLUDE_FROM_MINOR_COMPACTION";

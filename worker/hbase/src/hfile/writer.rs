@@ -7,7 +7,7 @@
 use std::{cmp::Ordering, io::Write};
 
 use super::{
-    Bloom, Error, MAX_BLOCK_SIZE, MAX_CELL_BYTES, Result, Settings, TTL_TAG,
+    Bloom, Encoding, Error, MAX_BLOCK_SIZE, MAX_CELL_BYTES, Result, Settings, TTL_TAG,
     block::{self, BlockWriter},
     bloom::{BloomWriter, row_column_key},
     index::IndexWriter,
@@ -28,6 +28,7 @@ pub struct Writer<W> {
     blocks: BlockWriter<W>,
     /// The open data block. It closes only when another cell comes, so it always holds the last cell.
     data: Vec<u8>,
+    encoded: Vec<u8>,
     /// Where the last cell starts in `data`.
     last_start: usize,
     /// What every key of this row starts with: the row and the family, each behind its length.
@@ -63,6 +64,7 @@ impl<W: Write> Writer<W> {
             family: family.to_vec(),
             blocks: BlockWriter::new(out, settings.compression)?,
             data: Vec::new(),
+            encoded: Vec::new(),
             last_start: 0,
             key_prefix: Vec::new(),
             row_is_new: true,
@@ -266,7 +268,10 @@ impl<W: Write> Writer<W> {
     }
 
     fn close_block(&mut self) -> Result<()> {
-        let extent = self.blocks.write(block::DATA, &self.data)?;
+        let extent = match self.settings.encoding.encode(&self.data, self.settings.tags, &mut self.encoded) {
+            Some(encoded) => self.blocks.write(block::ENCODED_DATA, encoded)?,
+            None => self.blocks.write(block::DATA, &self.data)?,
+        };
         self.last_data_offset = extent.offset;
         self.index.add(extent, key_at(&self.data, 0), &mut self.blocks)?;
         self.bloom.flush_if_full(&mut self.blocks)?;
@@ -295,6 +300,9 @@ impl<W: Write> Writer<W> {
             let longest = if statistics.has_ttl { u32::from(TTL_TAG_BYTES) } else { 0 };
             info.set(trailer::MAX_TAGS_LENGTH, longest.to_be_bytes());
             info.set_flag(trailer::TAGS_COMPRESSED, false);
+        }
+        if self.settings.encoding != Encoding::None {
+            info.set(trailer::ENCODING, self.settings.encoding.name());
         }
         if let Some(key) = self.bloom.last_key() {
             info.set(trailer::BLOOM_TYPE, self.settings.bloom.name());

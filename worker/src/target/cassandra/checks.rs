@@ -13,7 +13,10 @@ use futures::future::join_all;
 use itertools::Itertools;
 
 use super::{CassandraStore, Definition};
-use crate::error::{Error, Reason, Result};
+use crate::{
+    connect::cassandra::explain,
+    error::{Error, Reason, Result},
+};
 
 /// A message has to fit a pod's termination message.
 const NODES_NAMED: usize = 20;
@@ -51,9 +54,9 @@ impl CassandraStore {
     async fn check_reachable(&self, replicas: &[&Node]) -> Result<()> {
         let cluster = self.cluster().await?;
         let fault = async |node: &Node| {
-            let storage = self.storage_address(node);
-            match tokio::join!(stream::probe(storage), cluster.schema_version(node)) {
-                (Err(error), _) => Some((format!("storage port: {error}"), storage.to_string())),
+            let storage = cluster.routes.storage(node);
+            match tokio::join!(stream::probe(&storage), cluster.schema_version(node)) {
+                (Err(error), _) => Some((format!("storage port: {}", explain(&error)), storage.address.to_string())),
                 (_, Err(error)) => Some((format!("CQL port: {error}"), node.client_address.to_string())),
                 _ => None,
             }

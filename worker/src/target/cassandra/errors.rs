@@ -2,7 +2,10 @@
 
 use bulkload_cassandra::{cluster::ClusterError, stream::StreamError, verify::VerifyError};
 
-use crate::error::{Error, Reason};
+use crate::{
+    connect::cassandra::explain,
+    error::{Error, Reason},
+};
 
 impl From<ClusterError> for Error {
     fn from(error: ClusterError) -> Self {
@@ -11,6 +14,8 @@ impl From<ClusterError> for Error {
                 Reason::AccessDenied
             }
             ClusterError::NoContact(_)
+            | ClusterError::Connect(_)
+            | ClusterError::HungUp(_)
             | ClusterError::Request(_)
             | ClusterError::Reply(_)
             | ClusterError::SchemaDisagreement(_) => Reason::Unavailable,
@@ -33,14 +38,14 @@ impl From<StreamError> for Error {
             StreamError::Source(error) => return error.into(),
             StreamError::Damaged { .. } => Reason::CorruptStaging,
             StreamError::Connect(_)
-            | StreamError::HandshakeRefused
+            | StreamError::HandshakeRefused { .. }
             | StreamError::TimedOut(_)
             | StreamError::Broken(_) => Reason::Unavailable,
             StreamError::NotCassandra | StreamError::Version(_) | StreamError::Refused | StreamError::Unexpected(_) => {
                 Reason::LoadFailed
             }
         };
-        Self::new(reason, error)
+        Self::new(reason, explain(&error))
     }
 }
 
@@ -51,15 +56,6 @@ impl From<VerifyError> for Error {
             VerifyError::Wrong { .. } => Self::new(Reason::VerificationFailed, error),
         }
     }
-}
-
-/// Names the field to look at.
-pub fn of_connecting(error: ClusterError, contact_points: &[String]) -> Error {
-    let place = match error {
-        ClusterError::PasswordNeeded | ClusterError::WrongPassword => "cassandra.credentialsSecret".to_owned(),
-        _ => format!("cassandra.contactPoints ({})", contact_points.join(", ")),
-    };
-    Error::from(error).at(place)
 }
 
 /// Plan gives its verdict at once: it has nothing to lose, and the cause is more often in the spec than passing.

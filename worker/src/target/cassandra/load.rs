@@ -170,7 +170,8 @@ impl Loader<'_> {
     async fn stream(&self, node: &Node, files: &[Paced<'_>]) -> Result<u64> {
         let table = self.store.unchanged_table(&self.definition, Some(node)).await?;
         let outgoing: Vec<&dyn Outgoing> = files.iter().map(|file| file as _).collect();
-        let sent = stream::send(self.store.storage_address(node), table.id, table.form, &outgoing).await;
+        let storage = self.store.cluster().await?.routes.storage(node);
+        let sent = stream::send(&storage, table.id, table.form, &outgoing).await;
 
         // A node gives no reason for a refusal, and even commits to a table that is being dropped.
         match (sent, self.store.unchanged_table(&self.definition, Some(node)).await) {

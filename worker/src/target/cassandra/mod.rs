@@ -19,7 +19,7 @@ use std::{
 use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use bulkload_cassandra::{
-    cluster::{Cluster, Credentials},
+    cluster::Cluster,
     ring::{Node, Ring},
     schema::TableSchema,
     verify::Replicas,
@@ -35,6 +35,7 @@ use self::layout::CassandraLayout;
 use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, StoreFile, Throttle, Verified};
 use crate::{
     access::Access,
+    connect,
     error::{At, Error, Reason, Result},
     storage::Location,
 };
@@ -163,17 +164,7 @@ async fn persist<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> R
 
 impl CassandraStore {
     async fn cluster(&self) -> Result<&Cluster> {
-        let connect = async || {
-            let credentials = self.settings.credentials_secret.as_ref().map(|secret| {
-                let username = self.access.secret(secret, "username", "CASSANDRA_USERNAME")?;
-                let password = self.access.secret(secret, "password", "CASSANDRA_PASSWORD")?;
-                Ok::<_, Error>(Credentials { username, password })
-            });
-            let contacts = &self.settings.contact_points;
-            let connected = Cluster::connect(contacts, credentials.transpose()?, &self.ignored).await;
-            connected.map_err(|error| errors::of_connecting(error, contacts))
-        };
-        self.cluster.get_or_try_init(connect).await
+        self.cluster.get_or_try_init(|| connect::cassandra::cluster(&self.settings, &self.access, &self.ignored)).await
     }
 
     async fn ring(&self, definition: &Definition) -> Result<Ring> {
@@ -182,10 +173,6 @@ impl CassandraStore {
 
     fn ignores(&self, node: &Node) -> bool {
         self.ignored.iter().any(|address| node.has_address(*address))
-    }
-
-    fn storage_address(&self, node: &Node) -> SocketAddr {
-        SocketAddr::new(node.address.ip(), self.settings.storage_port.unwrap_or(node.address.port()))
     }
 
     /// At least one of them is not ignored.

@@ -6,7 +6,7 @@ use bulkload_crds::Table;
 use bulkload_hbase::{
     Escaped, MAX_ROW_BYTES,
     client::FamilyDescriptor,
-    hfile::{Bloom, Compression, MAX_BLOCK_SIZE, Settings, ZstdFraming},
+    hfile::{Bloom, Compression, Encoding, MAX_BLOCK_SIZE, Settings, ZstdFraming},
     unescape,
 };
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ pub struct Family {
     /// In milliseconds. `None` too where `MIN_VERSIONS` keeps cells past it.
     pub ttl: Option<i64>,
     pub encrypted: bool,
-    /// The settings that our files do not have, such as `DATA_BLOCK_ENCODING => FAST_DIFF`.
+    /// The settings that our files do not have, such as `DATA_BLOCK_ENCODING => PREFIX`.
     pub unmatched: Vec<String>,
 }
 
@@ -82,7 +82,9 @@ impl Family {
                     .map(|bloom| settings.bloom = bloom)
                     .is_some(),
                 "BLOCKSIZE" => value.parse().map(|size| settings.block_size = size).is_ok(),
-                "DATA_BLOCK_ENCODING" => value.eq_ignore_ascii_case("NONE"),
+                "DATA_BLOCK_ENCODING" => {
+                    Encoding::from_name(value).map(|encoding| settings.encoding = encoding).is_some()
+                }
                 _ => true,
             };
             if !matched {
@@ -112,8 +114,13 @@ impl Family {
                 .ok_or_else(|| unknown("compression", name, "NONE, GZ, SNAPPY, LZ4 and ZSTD"))?;
         }
         if let Some(name) = &spec.bloom_filter {
-            settings.bloom =
-                Bloom::from_name(name, None).ok_or_else(|| unknown("bloomFilter", name, "NONE, ROW and ROWCOL"))?;
+            let known = "NONE, ROW, ROWCOL and, with a `bloomPrefixLength` above 0, ROWPREFIX_FIXED_LENGTH";
+            settings.bloom = Bloom::from_name(name, spec.bloom_prefix_length.filter(|length| *length > 0))
+                .ok_or_else(|| unknown("bloomFilter", name, known))?;
+        }
+        if let Some(name) = &spec.data_block_encoding {
+            settings.encoding = Encoding::from_name(name)
+                .ok_or_else(|| unknown("dataBlockEncoding", name, "NONE, FAST_DIFF and ROW_INDEX_V1"))?;
         }
         settings.block_size = spec.block_size.map_or(settings.block_size, |size| size as usize);
         if !(MIN_BLOCK_SIZE..=MAX_BLOCK_SIZE).contains(&settings.block_size) {

@@ -28,6 +28,7 @@ use super::{
     cluster_error,
     definition::Definition,
     file::Details,
+    hdfs::Hdfs,
     probe,
     recut::{self, Staged},
     room::{COMPACTION_PATIENCE, Room},
@@ -50,6 +51,7 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
 pub async fn load(
     client: &Client,
+    hdfs: Option<&Hdfs>,
     delivery: &Delivery<'_>,
     throttle: &Throttle,
     blocking_store_files: Option<u32>,
@@ -68,6 +70,7 @@ pub async fn load(
 
     let loader = Loader {
         table: client.table(name),
+        hdfs,
         journal: delivery.journal,
         throttle,
         room: Room::new(&families, blocking_store_files),
@@ -116,6 +119,7 @@ async fn check_table(
 
 struct Loader<'a> {
     table: Table,
+    hdfs: Option<&'a Hdfs>,
     journal: &'a Location,
     throttle: &'a Throttle,
     room: Room,
@@ -224,16 +228,18 @@ impl Loader<'_> {
             let of_family = files.iter().take(room).take_while(|next| next.file.contents.family == family);
             let count = batch_length(of_family.map(|next| next.file.bytes), BYTES_PER_CALL);
             let call = &mut files[..count];
-            let paths: Vec<_> = call.iter().map(|next| self.journal.at(&next.file.key).hadoop_uri()).collect();
+            let path = self.journal.at(&call[0].file.key).hadoop_uri();
             let turn = self.throttle.turn(&region.server).await;
             turn.spend(call.iter().map(|next| next.file.bytes).sum()).await;
-            let cause = match session.load(family.as_bytes(), &paths).await {
+            let cause = match self.send(session, &family, call).await? {
                 Ok(true) => {
                     let entries = files.drain(..count).map(|done| self.entry("loaded", &done.file)).collect_vec();
                     let journaling = try_join_all(entries.iter().map(|entry| entry.create(Bytes::new())));
                     tokio::join!(journaling, turn.end()).0?;
                     continue;
                 }
+                // A probe runs as the server's own user, who may not read our copies.
+                Ok(false) if self.hdfs.is_some() => None,
                 Ok(false) => self.explain_refusal(region, call).await?,
                 Err(error) if error.may_pass() => Some(error),
                 Err(error) => return Err(cluster_error(error)),
@@ -243,13 +249,26 @@ impl Loader<'_> {
             }
             if call.iter().any(|next| next.sends >= MAX_SENDS) {
                 return Err(match cause {
-                    Some(error) => cluster_error(error).at(format!("{} was sent {MAX_SENDS} times", paths[0])),
-                    None => Error::new(Reason::LoadFailed, refused(region, &paths[0])),
+                    Some(error) => cluster_error(error).at(format!("{path} was sent {MAX_SENDS} times")),
+                    None => Error::new(Reason::LoadFailed, refused(region, &path)),
                 });
             }
             return Ok(Some(Setback { files, cause }));
         }
         Ok(None)
+    }
+
+    /// One call. The inner error is the server's.
+    async fn send(&self, session: &LoadSession<'_>, family: &str, call: &[Pending]) -> Result<client::Result<bool>> {
+        let files = call.iter().map(|next| (self.journal.at(&next.file.key), next.file.bytes)).collect_vec();
+        let Some(hdfs) = self.hdfs else {
+            let paths = files.iter().map(|(file, _)| file.hadoop_uri()).collect_vec();
+            return Ok(session.load(family.as_bytes(), &paths, None).await);
+        };
+        let copies = hdfs.offer(&files).await?;
+        let loaded = session.load(family.as_bytes(), &copies.uris, copies.token()).await;
+        hdfs.withdraw(copies).await;
+        Ok(loaded)
     }
 
     /// Fails if the cause will last. Otherwise returns it, if there is one to be found.
@@ -261,7 +280,7 @@ impl Loader<'_> {
             }
             match self.table.probe(region, file.contents.family.as_bytes(), &location.hadoop_uri()).await {
                 Ok(Probe::Opened | Probe::Unknown) => {}
-                Ok(Probe::Unreadable(error)) => return Err(probe::unreadable(&location, &error)),
+                Ok(Probe::Unreadable(error)) => return Err(probe::unreadable(&location.hadoop_uri(), &error)),
                 Ok(Probe::Undecodable(error)) => {
                     let codec = file.contents.settings.compression.name();
                     let cause = format!("the file is damaged, or the server can't decompress its {codec}: {error}");

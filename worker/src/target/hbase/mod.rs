@@ -11,6 +11,7 @@
 mod columns;
 mod definition;
 mod file;
+mod hdfs;
 mod layout;
 mod load;
 mod merge;
@@ -28,32 +29,34 @@ use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use bulkload_crds::{HBase, LoadSettings, Table, Verify};
 use bulkload_hbase::{
-    client::{self, Client, Discovery, TableName},
+    client::{self, Client, Discovery, Security, TableName},
     hfile::{self, ZstdFraming},
 };
 
-use self::{definition::Definition, layout::HBaseLayout, probe::Prober, room::Room};
+use self::{definition::Definition, hdfs::Hdfs, layout::HBaseLayout, probe::Prober, room::Room};
 use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, StoreFile, Throttle, Verified};
 use crate::{
-    error::{At, Error, Reason, Result},
+    access::Access,
+    connect::{self, hbase::cluster_error},
+    error::{Error, Reason, Result},
     storage::Location,
 };
 
-const MASTER_PORT: u16 = 16000;
-const ZOOKEEPER_PORT: u16 = 2181;
-const ZNODE_PARENT: &str = "/hbase";
 /// Long enough for a region to move. Someone is waiting for plan's verdict.
 const PLAN_PATIENCE: Duration = Duration::from_secs(10);
 /// Long enough for a dead server's regions to open elsewhere.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub fn open(spec: &HBase, load: &LoadSettings) -> Result<Arc<dyn Store>> {
+pub fn open(spec: &HBase, load: &LoadSettings, access: &Access) -> Result<Arc<dyn Store>> {
     let zstd_framing = spec.zstd_framing.map(|framing| match framing {
         bulkload_crds::ZstdFraming::Hadoop => ZstdFraming::Hadoop,
         bulkload_crds::ZstdFraming::Hbase => ZstdFraming::HBase,
     });
     Ok(Arc::new(HBaseStore {
-        discovery: discovery(spec)?,
+        spec: spec.clone(),
+        discovery: connect::hbase::discovery(spec)?,
+        security: connect::hbase::security(spec, access)?,
+        hdfs: Hdfs::open(spec, access)?,
         zstd_framing,
         blocking_store_files: load.blocking_store_files,
     }))
@@ -68,8 +71,11 @@ pub fn inspect(file: &Location, out: &mut dyn Write) -> Result<()> {
 }
 
 struct HBaseStore {
+    spec: HBase,
     /// `None` for `hbase: {}`.
     discovery: Option<Discovery>,
+    security: Security,
+    hdfs: Option<Hdfs>,
     zstd_framing: Option<ZstdFraming>,
     blocking_store_files: Option<u32>,
 }
@@ -78,12 +84,12 @@ impl HBaseStore {
     fn client(&self, patience: Duration) -> Result<Client> {
         let discovery =
             self.discovery.clone().ok_or_else(|| Error::spec("set `masters` or `zookeeper`").at("hbase"))?;
-        Ok(Client::new(discovery, patience))
+        Ok(Client::new(discovery, patience).secured(self.security.clone()))
     }
 
     async fn describe_live(&self, name: &TableName, staging: Option<&Location>) -> Result<Definition> {
         let client = self.client(PLAN_PATIENCE)?;
-        let in_plan = |error| self.plan_error(error);
+        let in_plan = |error| connect::hbase::first_contact_error(&self.spec, error);
         let families = match client.families(name).await {
             Err(client::Error::NoTable(_)) => return Err(no_table(&client, name).await.unwrap_or_else(in_plan)),
             families => families.map_err(in_plan)?,
@@ -95,7 +101,8 @@ impl HBaseStore {
         let table = client.table(name.clone());
         table.regions().await.map_err(in_plan)?;
         if let Some(staging) = staging {
-            let prober = Prober { client: &client, table: &table, staging, in_plan: &in_plan };
+            let prober =
+                Prober { client: &client, table: &table, staging, hdfs: self.hdfs.as_ref(), in_plan: &in_plan };
             prober.check(&mut definition, self.zstd_framing).await?;
         }
         Ok(definition)
@@ -104,12 +111,6 @@ impl HBaseStore {
     /// For when no server can be asked. A server with the other codec refuses this framing more gracefully.
     fn default_framing(&self) -> ZstdFraming {
         self.zstd_framing.unwrap_or(ZstdFraming::HBase)
-    }
-
-    /// Names the field that led to the server.
-    fn plan_error(&self, error: client::Error) -> Error {
-        let by_masters = matches!(self.discovery, Some(Discovery::Masters(_)));
-        cluster_error(error).at(if by_masters { "hbase.masters" } else { "hbase.zookeeper" })
     }
 }
 
@@ -160,46 +161,20 @@ impl Store for HBaseStore {
     }
 
     async fn load(&self, delivery: &Delivery<'_>, throttle: &Throttle) -> Result<Loaded> {
-        load::load(&self.client(PATIENCE)?, delivery, throttle, self.blocking_store_files).await
+        load::load(&self.client(PATIENCE)?, self.hdfs.as_ref(), delivery, throttle, self.blocking_store_files).await
     }
 
     async fn verify(&self, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
         let table = self.client(PATIENCE)?.table(table_name(&delivery.table.spec)?);
         verify::verify(&table, delivery, depth).await
     }
-}
 
-fn discovery(spec: &HBase) -> Result<Option<Discovery>> {
-    if !spec.masters.is_empty() && !spec.zookeeper.is_empty() {
-        return Err(Error::spec("set either `masters` or `zookeeper`, not both").at("hbase"));
-    }
-    if !spec.masters.is_empty() {
-        let masters = addresses(&spec.masters.join(","), MASTER_PORT).at("hbase.masters")?;
-        return Ok(Some(Discovery::Masters(masters)));
-    }
-    // As in ZooKeeper's own connect string, a path may follow the servers.
-    let (mut servers, mut parent) = (Vec::new(), ZNODE_PARENT);
-    for entry in &spec.zookeeper {
-        let (hosts, path) = entry.split_at(entry.find('/').unwrap_or(entry.len()));
-        servers.extend(addresses(hosts, ZOOKEEPER_PORT).at("hbase.zookeeper")?);
-        if !path.is_empty() {
-            parent = path.trim_end_matches('/');
+    async fn remove_copies(&self, folder: &str) -> Result<()> {
+        match &self.hdfs {
+            Some(hdfs) => hdfs.remove(folder).await,
+            None => Ok(()),
         }
     }
-    Ok((!servers.is_empty()).then(|| Discovery::ZooKeeper { servers, parent: parent.to_owned() }))
-}
-
-/// Splits at commas, as HBase's own settings do.
-fn addresses(list: &str, default_port: u16) -> Result<Vec<String>> {
-    let address = |entry: &str| {
-        let (host, port) = match entry.rsplit_once(':').filter(|_| !entry.ends_with(']')) {
-            Some((host, port)) => (host, port.parse::<u16>().ok()),
-            None => (entry, Some(default_port)),
-        };
-        let port = port.filter(|_| !host.is_empty() && !host.contains(['/', ' ']));
-        port.map(|port| format!("{host}:{port}")).ok_or_else(|| Error::spec(format!("`{entry}` is not `host:port`")))
-    };
-    list.split(',').map(str::trim).map(address).collect()
 }
 
 fn table_name(table: &Table) -> Result<TableName> {
@@ -223,51 +198,11 @@ async fn no_table(client: &Client, name: &TableName) -> client::Result<Error> {
     Ok(Error::spec(message).at("name"))
 }
 
-fn cluster_error(error: client::Error) -> Error {
-    let reason = match &error {
-        _ if error.class() == Some("AccessDeniedException") => Reason::AccessDenied,
-        client::Error::NoTable(_) => Reason::TableChanged,
-        client::Error::Remote { .. } if !error.may_pass() => Reason::LoadFailed,
-        _ => Reason::Unavailable,
-    };
-    Error::new(reason, error)
-}
-
 /// `reason` is for a fault in the file's content.
 fn file_error(error: hfile::Error, reason: Reason, file: &Location) -> Error {
     match error {
         hfile::Error::Io(error) => error.into(),
         hfile::Error::OutOfOrder { .. } | hfile::Error::Misuse(_) => Error::internal(error).at(file),
         _ => Error::new(reason, error).at(file),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn discover(masters: &[&str], zookeeper: &[&str]) -> Result<Option<Discovery>> {
-        discovery(&HBase { masters: owned(masters), zookeeper: owned(zookeeper), ..HBase::default() })
-    }
-
-    fn owned(texts: &[&str]) -> Vec<String> {
-        texts.iter().map(|&text| text.to_owned()).collect()
-    }
-
-    #[test]
-    fn addresses_may_be_written_as_in_hbases_own_settings() {
-        let masters = Discovery::Masters(owned(&["a:16000", "b:1", "[::1]:16000"]));
-        assert_eq!(discover(&["a, b:1", "[::1]"], &[]).unwrap(), Some(masters));
-        let quorum = Discovery::ZooKeeper { servers: owned(&["a:2181", "b:2"]), parent: "/hbase-unsecure".into() };
-        assert_eq!(discover(&[], &["a", "b:2/hbase-unsecure"]).unwrap(), Some(quorum));
-        assert_eq!(discover(&[], &[]).unwrap(), None);
-    }
-
-    #[test]
-    fn a_bad_address_names_its_field() {
-        let message = |masters, zookeeper| discover(masters, zookeeper).unwrap_err().message;
-        assert_eq!(message(&["http://a:16010"], &[]), "hbase.masters: `http://a:16010` is not `host:port`");
-        assert_eq!(message(&[], &["a:port"]), "hbase.zookeeper: `a:port` is not `host:port`");
-        assert_eq!(message(&["a"], &["b"]), "hbase: set either `masters` or `zookeeper`, not both");
     }
 }

@@ -1,0 +1,131 @@
+//! HBase with Kerberos, TLS and its access controller, on a Kerberized HDFS.
+
+use std::{
+    io::{BufRead, BufReader, Read},
+    process::Stdio,
+    thread,
+    time::Duration,
+};
+
+use bulkload_e2e::{
+    hbase::{self, Family, Table},
+    s3::Bucket,
+    unique,
+};
+
+use super::*;
+
+const SETTINGS: &str = "/targets/0/hbase";
+
+fn has_tls() -> bool {
+    stack::variable("HBASE_SECURE_TLS") == "true"
+}
+
+/// A table of two regions on which `user` has the documented permissions alone, and a folder in HDFS to load from.
+pub fn protected_table(user: &str) -> (Table, String, Value) {
+    let table = Table::secure(&[Family::new("f")], &[b"r0020"]);
+    table.grant(user, documented("ruby").split('\'').nth(3).expect("a grant names its actions"));
+    let folder = format!("{}/loader/{}", stack::variable("HDFS_URI"), unique("load"));
+    let settings = json!({
+        "masters": [stack::variable("HBASE_SECURE_MASTER")],
+        "tls": has_tls().then(mutual_tls),
+        "kerberos": {"principal": format!("{user}@STACK.TEST"), "credentialsSecret": user},
+        "loadFrom": folder,
+        "hdfs": {"dfs.data.transfer.protection": "privacy"},
+    });
+    let target = json!({"name": "hbase", "hbase": settings, "tables": [{"name": table.name, "select": CELLS}]});
+    (table, folder, target)
+}
+
+fn protected(user: &str) -> (Table, String, Case) {
+    let (table, folder, target) = protected_table(user);
+    (table, folder, Case::new(target, &["ca", "other-ca", "client", "stranger", "outsider", "outdated", user]))
+}
+
+#[test]
+fn a_user_with_the_documented_permissions_loads_through_hdfs_at_every_level_of_protection() {
+    for (protection, chosen) in [(None, "Privacy"), (Some("integrity"), "Integrity"), (Some("authentication"), "Auth")]
+    {
+        let (table, folder, case) = protected("loader");
+        let log = case.run(SETTINGS, json!({"kerberos": {"protection": protection}}));
+        assert_says(&log, &[&format!("protection={chosen}")]);
+        assert_eq!(table.dump(), cells());
+        assert_eq!(table.hdfs_entries(&folder), ["default", "default/test", "default/test/runs"]);
+    }
+}
+
+#[test]
+fn replies_of_many_megabytes_survive_wrapping() {
+    let (table, _, case) = protected("loader");
+    let select = r#"SELECT k AS rowkey, repeat(md5(v), 4000) AS "f:v" FROM input"#;
+    let mut target = case.spec["targets"][0].clone();
+    target["tables"][0]["select"] = select.into();
+    case.run("", json!({"verify": "full", "targets": [target]}));
+    assert_eq!(table.get(["r0049"])[0].value.len(), 128_000);
+}
+
+#[test]
+fn a_run_that_outlasts_its_tickets_takes_new_ones() {
+    let (table, _, mut case) = protected("brief");
+    let bucket = Bucket::create();
+    let direct = json!({"masters": null, "zookeeper": [stack::variable("HBASE_SECURE_ZOOKEEPER")], "loadFrom": null, "hdfs": null});
+    merge(&mut case.spec["targets"][0]["hbase"], direct);
+    case.spec["staging"]["uri"] = bucket.uri("staging").into();
+    let mut run = case.command(&["run"], "/sources/0", json!({"waitFor": {"uri": "marker"}}));
+    let mut run = run.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut log, mut printed) = (BufReader::new(run.stderr.take().unwrap()), String::new());
+    while !printed.contains("authenticated by Kerberos") {
+        assert!(log.read_line(&mut printed).unwrap() > 0, "{printed}");
+    }
+
+    // The tickets that the run holds now last ten seconds, and it can't end before the marker is there.
+    thread::sleep(Duration::from_secs(11));
+    case.load.write("marker", "");
+    log.read_to_string(&mut printed).unwrap();
+    assert!(run.wait().unwrap().success(), "{printed}");
+    assert_eq!(table.dump(), cells());
+    let issued = fs::read_to_string(format!("{}/kdc.log", stack::variable("STACK_STATE"))).unwrap();
+    assert!(
+        issued.lines().filter(|line| line.contains("ISSUE") && line.contains("brief@STACK.TEST for krbtgt")).count()
+            > 1
+    );
+}
+
+#[test]
+fn a_fault_in_kerberos_tls_or_hdfs_names_its_field() {
+    let (table, _, case) = protected("loader");
+    let login =
+        |principal: &str, secret: &str| json!({"kerberos": {"principal": principal, "credentialsSecret": secret}});
+    let service = |principal: String| json!({"kerberos": {"servicePrincipal": principal}});
+    let plain_server = json!({"masters": [hbase::master()], "tls": null});
+    let mut faults = vec![
+        (json!({"kerberos": null}), &["Authentication is required", "set `hbase.kerberos`"][..]),
+        (login("outsider", "outdated"), &["Preauthentication failed", "hbase.kerberos.credentialsSecret"]),
+        (login("loader", "outsider"), &["`loader` can't log in", "hbase.kerberos.principal"]),
+        (login("loader", "ca"), &["hbase.kerberos.credentialsSecret", "has no key `keytab`"]),
+        (login("outsider", "outsider"), &["Insufficient permissions", "outsider", "R and C"]),
+        (service("nothing/_HOST".into()), &["not found in Kerberos database", "hbase.kerberos.servicePrincipal"]),
+        (service("hdfs/_HOST".into()), &["refused our Kerberos ticket", "hbase.kerberos.servicePrincipal"]),
+        (plain_server, &["does not use Kerberos", "hbase.kerberos"]),
+        (json!({"loadFrom": format!("{}/hbase/closed", stack::variable("HDFS_URI"))}), &["hbase.loadFrom", "denied"]),
+        (json!({"hdfs": {"hadoop.security.authentication": "simple"}}), &["hbase.loadFrom", "hbase.hdfs"]),
+        (json!({"hdfs": null}), &["hbase.loadFrom", "dfs.data.transfer.protection"]),
+    ];
+    if has_tls() {
+        faults.extend([
+            (json!({"tls": null}), &["demand TLS", "set `hbase.tls`"][..]),
+            (json!({"tls": null, "kerberos": null}), &["demand TLS", "set `hbase.tls`"]),
+            (json!({"tls": {"caSecret": "other-ca"}}), &["UnknownIssuer", "`hbase.tls.caSecret`"]),
+            (json!({"tls": {"serverName": "other.stack.test"}}), &["other.stack.test", "`hbase.tls.serverName`"]),
+            (json!({"tls": {"certificateSecret": null}}), &["hbase.tls.certificateSecret"]),
+            (json!({"tls": {"certificateSecret": "stranger"}}), &["hbase.tls.certificateSecret"]),
+            (json!({"masters": [hbase::master()]}), &["does not speak TLS", "hbase.tls.enabled"]),
+        ]);
+    }
+    faults.into_iter().for_each(|(changes, phrases)| case.refuses(SETTINGS, changes, phrases));
+
+    // Loading without reading would only fail after the load, in verify.
+    table.grant("outsider", "C");
+    case.refuses(SETTINGS, login("outsider", "outsider"), &["Insufficient permissions", "R and C"]);
+    assert_eq!(table.raw(), []);
+}

@@ -1,0 +1,66 @@
+//! Recognises a staged object by its key alone, whatever `staging.uri` its BulkLoad has.
+
+/// The namespaces in whose staging `key` lies: as a rule none or one. It is read as a server that tidies paths would.
+pub fn owners(key: &str) -> Vec<&str> {
+    let mut segments = Vec::new();
+    for segment in key.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            _ => segments.push(segment),
+        }
+    }
+    segments.windows(4).filter(|path| is_staged(path[1], path[2], path[3])).map(|path| path[0]).collect()
+}
+
+/// `<namespace>/<name>/runs/<key>`, if `key` lies in an execution's folder.
+pub fn execution_folder(key: &str) -> Option<String> {
+    let segments: Vec<_> = key.split('/').collect();
+    segments.windows(4).rfind(|path| path[2] == "runs" && is_execution(path[3])).map(|path| path.join("/"))
+}
+
+fn is_staged(name: &str, folder: &str, entry: &str) -> bool {
+    match folder {
+        _ if name == ".locks" => is_execution(entry),
+        "executions" => is_slot(entry),
+        "runs" | "rejects" | "receipts" => is_execution(entry.trim_end_matches(".json")),
+        _ => false,
+    }
+}
+
+fn is_slot(text: &str) -> bool {
+    text == "once" || chrono::NaiveDateTime::parse_from_str(text, super::SLOT_FORMAT).is_ok()
+}
+
+fn is_execution(text: &str) -> bool {
+    let [slot, number, attempt] = text.split('-').collect::<Vec<_>>()[..] else { return false };
+    is_slot(slot) && number.parse::<u32>().is_ok() && attempt.len() == 12 && u64::from_str_radix(attempt, 16).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use chrono::Utc;
+
+    use super::{super::Execution, *};
+
+    #[test]
+    fn a_staged_key_names_its_namespace_however_it_is_spelled() {
+        for slot in [None, Some(Utc::now())] {
+            let key = Execution::after(None, slot, Utc::now()).key;
+            for staged in [
+                format!("ads/daily/runs/{key}/plan.json"),
+                format!("a/b/ads/daily/rejects/{key}/0.jsonl"),
+                format!("ads/.locks/daily/{key}/ticket"),
+                format!("ads/daily/receipts/{key}.json"),
+                format!("mine/../ads/./daily//runs/x/../{key}"),
+                format!("ads/daily/executions/{}/00000001.json", super::super::slot_name(slot)),
+            ] {
+                assert_eq!(owners(&staged), ["ads"], "{staged}");
+            }
+            assert_eq!(execution_folder(&format!("/x/a/b/runs/{key}/probe")), Some(format!("a/b/runs/{key}")));
+        }
+        for input in ["logs/ci/runs/2026-12-01/a.csv", "a/b/receipts/once.json", "a/b/executions/7/1.json"] {
+            assert!(owners(input).is_empty(), "{input}");
+        }
+    }
+}
