@@ -81,8 +81,13 @@ impl BulkLoadSpec {
     /// The Secrets that a worker reads.
     pub fn secrets(&self) -> BTreeSet<&str> {
         let stores = self.staging.iter().map(|staging| &staging.s3).chain(self.sources.iter().map(|source| &source.s3));
+        let stores = stores.chain(self.targets.iter().filter_map(|target| Some(&target.files.as_ref()?.s3)));
         let mut secrets: BTreeSet<_> =
             stores.filter_map(|own| own.as_ref().or(self.s3.as_ref())).flat_map(S3::secrets).collect();
+        for source in &self.sources {
+            secrets.extend(source.hbase.iter().flat_map(HBase::secrets));
+            secrets.extend(source.cassandra.iter().flat_map(Cassandra::secrets));
+        }
         for target in &self.targets {
             secrets.extend(target.hbase.iter().flat_map(HBase::secrets));
             secrets.extend(target.cassandra.iter().flat_map(Cassandra::secrets));

@@ -72,22 +72,29 @@ fn constrain_load(root: &mut Value) {
         extend(root, list, unique_names);
         extend(root, &format!("{list}[].name"), json!({"minLength": 1, "maxLength": 255}));
     }
-    for uri in ["spec.staging.uri", "spec.sources[].uri", "spec.sources[].waitFor.uri"] {
+    for uri in ["spec.staging.uri", "spec.sources[].uri", "spec.sources[].waitFor.uri", "spec.targets[].files.uri"] {
         extend(root, uri, json!({"maxLength": 2048}));
         rule(root, uri, "self.matches('^s3://[^/]+(/.*)?$')", "must look like s3://bucket/path");
     }
-    for s3 in ["spec.s3", "spec.staging.s3", "spec.sources[].s3"] {
+    for s3 in ["spec.s3", "spec.staging.s3", "spec.sources[].s3", "spec.targets[].files.s3"] {
         let endpoint = format!("{s3}.endpoint");
         extend(root, &endpoint, json!({"maxLength": 2048}));
         rule(root, &endpoint, "self.matches('^https?://[^/]')", "must start with http:// or https://");
     }
     constrain_secrets(root);
 
-    rule(root, "spec.targets[]", "has(self.hbase) != has(self.cassandra)", "give either hbase or cassandra");
+    let one_store =
+        "has(self.files) ? !has(self.hbase) && !has(self.cassandra) : has(self.hbase) != has(self.cassandra)";
+    rule(root, "spec.targets[]", one_store, "give either hbase or cassandra, or else files");
     let given = |list: &str| format!("(has(self.{list}) && size(self.{list}) > 0)");
     let one_way = format!("{} != {}", given("masters"), given("zookeeper"));
-    rule(root, "spec.targets[].hbase", &one_way, "give either masters or zookeeper");
-    rule(root, "spec.targets[].cassandra", &given("contactPoints"), "give contactPoints");
+    for list in ["spec.sources[]", "spec.targets[]"] {
+        rule(root, &format!("{list}.hbase"), &one_way, "give either masters or zookeeper");
+        rule(root, &format!("{list}.cassandra"), &given("contactPoints"), "give contactPoints");
+    }
+    let one_origin = "has(self.uri) ? !has(self.hbase) && !has(self.cassandra) && !has(self.table) \
+                      : has(self.table) && has(self.hbase) != has(self.cassandra)";
+    rule(root, "spec.sources[]", one_origin, "give either uri, or table with hbase or cassandra");
 
     leave_open(root, "spec.workers.affinity");
     leave_open(root, "spec.workers.tolerations[]");

@@ -19,9 +19,15 @@ impl BulkLoadSpec {
         };
         drop_credentials(&mut data.s3);
         data.staging.iter_mut().for_each(|staging| drop_credentials(&mut staging.s3));
-        data.sources.iter_mut().for_each(|source| drop_credentials(&mut source.s3));
+        for source in &mut data.sources {
+            drop_credentials(&mut source.s3);
+            source.scan.max_rows_per_second = None;
+            source.hbase = source.hbase.as_ref().map(HBase::without_credentials);
+            source.cassandra = source.cassandra.as_ref().map(Cassandra::without_credentials);
+        }
         for target in &mut data.targets {
             target.load = Default::default();
+            target.files.iter_mut().for_each(|files| drop_credentials(&mut files.s3));
             target.hbase = target.hbase.as_ref().map(HBase::without_credentials);
             target.cassandra = target.cassandra.as_ref().map(Cassandra::without_credentials);
         }
@@ -41,11 +47,17 @@ impl BulkLoadSpec {
         for source in &mut spec.sources {
             if let Some(current) = current.sources.iter().find(|other| other.name == source.name) {
                 take_credentials(&mut source.s3, &current.s3);
+                source.scan.max_rows_per_second = current.scan.max_rows_per_second;
+                take_if_same_server(&mut source.hbase, &current.hbase, HBase::without_credentials);
+                take_if_same_server(&mut source.cassandra, &current.cassandra, Cassandra::without_credentials);
             }
         }
         for target in &mut spec.targets {
             let Some(current) = current.targets.iter().find(|other| other.name == target.name) else { continue };
             target.load = current.load.clone();
+            if let (Some(files), Some(current)) = (&mut target.files, &current.files) {
+                take_credentials(&mut files.s3, &current.s3);
+            }
             take_if_same_server(&mut target.hbase, &current.hbase, HBase::without_credentials);
             take_if_same_server(&mut target.cassandra, &current.cassandra, Cassandra::without_credentials);
         }
@@ -132,6 +144,19 @@ targets:
         ] {
             assert_eq!(edited(old, new).fingerprint() != edited("", "").fingerprint(), changes, "{new}");
         }
+    }
+
+    #[test]
+    fn a_live_sources_credentials_and_rate_are_mounted_and_refreshed_but_are_not_data() {
+        let live = |secret: &str, rate: u32| {
+            let cluster = format!("{{contactPoints: [a], credentialsSecret: {secret}}}");
+            let source = format!("cassandra: {cluster}, table: k.u, scan: {{maxRowsPerSecond: {rate}}}");
+            edited("uri: 's3://logs/a.csv'", &source)
+        };
+        let (snapshot, current) = (live("old", 1), live("new", 2));
+        assert_eq!(snapshot.fingerprint(), current.fingerprint());
+        assert_eq!(snapshot.refreshed_from(&current), current);
+        assert!(current.secrets().contains("new"));
     }
 
     #[test]

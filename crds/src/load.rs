@@ -52,7 +52,9 @@ pub struct BulkLoadSpec {
     pub staging: Option<Staging>,
     /// The input. Each source is a table that the SQL can select from.
     pub sources: Vec<Source>,
-    /// The databases to load.
+    /// The databases to load, or the files to write.
+    #[serde(default)]
+    #[schemars(!default)]
     pub targets: Vec<Target>,
     /// The pods that do the work. Changing them starts no run.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, S3, is_default};
+use crate::{Cassandra, Duration, HBase, S3, ScanSettings, is_default};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -13,7 +13,21 @@ pub struct Source {
     /// The table name that the SQL uses for this source.
     pub name: String,
     /// An object, a prefix or a glob. `{{ slot - 1d | %Y-%m-%d }}` stands for a time relative to the run's slot.
+    /// A source has this, `hbase` or `cassandra`.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub uri: String,
+    /// The HBase cluster of a live table.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hbase: Option<HBase>,
+    /// The Cassandra cluster of a live table.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cassandra: Option<Cassandra>,
+    /// The live table: `namespace:table` in HBase, `keyspace.table` in Cassandra.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub table: Option<String>,
+    /// How the live table is read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scan: ScanSettings,
     /// Replaces `spec.s3` for this source.
     #[serde(default, skip_serializing_if = "is_default")]
     pub s3: Option<S3>,
@@ -71,12 +85,18 @@ pub struct Source {
     /// Holds the run until a marker object exists.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wait_for: Option<WaitFor>,
-    /// Stops the run if the source has fewer records. Default: 1.
+    /// Stops the run if the source has fewer records. Default: 1, or 0 for a live table.
     #[serde(default, skip_serializing_if = "is_default")]
     pub min_records: Option<u64>,
     /// Marks a small table that a `select` may join to. Every task holds it in memory.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lookup: bool,
+}
+
+impl Source {
+    pub fn is_live(&self) -> bool {
+        self.hbase.is_some() || self.cassandra.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]

@@ -14,12 +14,15 @@ use crate::{Kerberos, NodeAddress, Tls, is_default};
 pub struct Target {
     /// The target's name in reports and errors.
     pub name: String,
-    /// An HBase cluster. A target has either this or `cassandra`.
+    /// An HBase cluster. A target has this, `cassandra` or `files`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hbase: Option<HBase>,
-    /// A Cassandra cluster. A target has either this or `hbase`.
+    /// A Cassandra cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cassandra: Option<Cassandra>,
+    /// Plain files, with a folder for each table.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Option<crate::Files>,
     /// How the files are handed to the cluster. Changing it starts no run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub load: LoadSettings,
@@ -127,6 +130,13 @@ pub struct Table {
     /// What NULL does: `unset` leaves the stored value, `delete` removes it. Default: `unset`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub nulls: Nulls,
+    /// `upsert` leaves the table's other rows; `replace` deletes what is older than the run. Default: `upsert`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Mode,
+    /// Stops a `replace` before it loads if it would delete more of the table's rows than this. Default: 10.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0, max = 100))]
+    pub max_deleted_percent: Option<f64>,
     /// For `--no-load` without an HBase cluster: the row keys at which regions start. `\xNN` is a byte.
     #[serde(default, skip_serializing_if = "is_default")]
     pub splits: Vec<String>,
@@ -144,6 +154,14 @@ pub enum OnDuplicate {
     #[default]
     Last,
     Fail,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Mode {
+    #[default]
+    Upsert,
+    Replace,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]

@@ -16,6 +16,8 @@ const MIN_TASK_MEMORY: u64 = MIB;
 const MAX_LOCAL_TASK_MEMORY: u64 = 512 * MIB;
 /// The default of `workers.parallelism` on Kubernetes.
 const DEFAULT_PODS: usize = 8;
+/// Every write task reads a slice of every scan task's run, so more tasks would make tiny reads.
+pub const MAX_TASKS: u64 = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Budget {
@@ -66,8 +68,6 @@ impl Budget {
     pub fn task_size(&self, total: u64) -> u64 {
         /// Enough of them that a slow one does not leave the other workers idle.
         const TASKS_PER_THREAD: u64 = 4;
-        /// Every write task reads a slice of every scan task's run, so more tasks would make tiny reads.
-        const MAX_TASKS: u64 = 2000;
         let even = total / (TASKS_PER_THREAD * (self.threads * self.processes) as u64);
         self.task_bytes.unwrap_or(even.clamp(16 * MIB, 1024 * MIB)).max(total / MAX_TASKS)
     }

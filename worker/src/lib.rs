@@ -6,6 +6,7 @@ pub mod command;
 pub mod connect;
 pub mod error;
 pub mod mapping;
+mod prefetch;
 pub mod report;
 pub mod shuffle;
 pub mod source;

@@ -39,6 +39,12 @@ pub struct TableReport {
     pub mapped: u64,
     pub written: u64,
     pub merged: u64,
+    /// The rows that `mode: replace` removed.
+    #[serde(default)]
+    pub deleted: u64,
+    /// A live table's cells that expired on the way.
+    #[serde(default)]
+    pub expired: u64,
     pub files: u64,
     pub bytes: u64,
     pub write_time: DateTime<Utc>,
@@ -140,6 +146,11 @@ impl fmt::Display for Report {
         for table in &self.tables {
             let [mapped, written, merged] = [table.mapped, table.written, table.merged].map(HumanCount);
             write!(out, "table {}: {mapped} mapped, {written} written, {merged} merged; ", table.name)?;
+            for (count, fate) in [(table.deleted, "rows deleted"), (table.expired, "cells expired")] {
+                if count > 0 {
+                    write!(out, "{} {fate}; ", HumanCount(count))?;
+                }
+            }
             write!(out, "{} files, {}", table.files, HumanBytes(table.bytes))?;
             match &table.path {
                 Some(path) => writeln!(out, "\n  files in {path}")?,

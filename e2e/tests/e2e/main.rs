@@ -7,4 +7,5 @@ mod harness;
 mod hbase;
 mod input;
 mod kubernetes;
+mod live;
 mod security;

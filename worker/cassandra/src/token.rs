@@ -63,6 +63,14 @@ fn avalanche(mut hash: u64) -> u64 {
     hash ^ (hash >> 33)
 }
 
+/// The partition key that has these values.
+pub fn join_key(values: &[Vec<u8>]) -> Vec<u8> {
+    match values {
+        [only] => only.clone(),
+        _ => values.iter().flat_map(|value| [&(value.len() as u16).to_be_bytes(), &value[..], &[0]].concat()).collect(),
+    }
+}
+
 /// The values of a partition key of `columns` columns, or `None` if the key is malformed.
 pub fn split_key(mut key: &[u8], columns: usize) -> Option<Vec<&[u8]>> {
     if columns == 1 {

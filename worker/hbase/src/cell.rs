@@ -88,6 +88,20 @@ impl<'a> Cell<'a> {
     }
 }
 
+/// Reads a cell's tags, of which only the TTL matters here.
+pub(crate) fn read_ttl(input: &mut Input<'_>) -> Result<Option<i64>, Malformed> {
+    let length = input.short()?;
+    let (mut tags, mut ttl) = (Input(input.take(length)?), None);
+    while !tags.0.is_empty() {
+        let length = tags.short()?;
+        let mut tag = Input(tags.take(length)?);
+        if tag.byte()? == crate::hfile::TTL_TAG {
+            ttl = Some(tag.long()?);
+        }
+    }
+    Ok(ttl)
+}
+
 /// The key, as `row/family:qualifier/timestamp/kind`.
 impl fmt::Display for Cell<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -175,16 +175,32 @@ messages! {
     RowResult {
         2 cells: u32, [uint32, required];
     }
+    Filter {
+        1 class: String, [string, required];
+        2 settings: Vec<u8>, [bytes = "vec", required];
+    }
+    FilterList {
+        1 operator: i32, [int32, required];
+        2 filters: Vec<Filter>, [message, repeated];
+    }
+    KeyOnlyFilter {
+        1 length_as_value: bool, [bool, required];
+    }
+    Prefixes {
+        1 prefixes: Vec<Vec<u8>>, [bytes = "vec", repeated];
+    }
     Scan {
-        1 column: Column, [message, required];
+        1 columns: Vec<Column>, [message, repeated];
         2 attributes: Vec<NameBytesPair>, [message, repeated];
         3 start: Vec<u8>, [bytes = "vec", required];
         4 stop: Vec<u8>, [bytes = "vec", required];
+        5 filter: Option<Filter>, [message, optional];
         6 time: TimeRange, [message, required];
         7 versions: u32, [uint32, required];
         8 cache_blocks: bool, [bool, required];
         10 max_result_bytes: u64, [uint64, required];
         22 include_stop: bool, [bool, required];
+        23 read_type: Option<i32>, [int32, optional];
     }
     ScanRequest {
         1 region: Option<RegionSpecifier>, [message, optional];

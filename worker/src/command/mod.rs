@@ -1,9 +1,11 @@
 //! The command line.
 
 mod check;
+mod count;
 mod estimate;
 mod pod;
 mod preview;
+mod query;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -68,6 +70,17 @@ enum Command {
         #[command(flatten)]
         spec: SpecArguments,
     },
+    /// Runs a SELECT over the spec's sources, files or live tables
+    Query {
+        #[command(flatten)]
+        spec: SpecArguments,
+        sql: String,
+        /// Prints one row a line, as a JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Prints the number of rows in a live table
+    Count(Box<count::CountArguments>),
     /// Dumps the layout and cells of an HFile or an SSTable
     Inspect {
         /// A path or an s3:// URI; of an SSTable, any of its components
@@ -119,6 +132,10 @@ async fn execute(command: Command) -> Result<()> {
         }
         Command::Preview { spec, limit, json } => print(&preview::preview(spec.read()?, limit, json).await?),
         Command::Check { spec } => print(&check::check(spec.read()?).await?),
+        Command::Query { spec, sql, json } => {
+            query::query(spec.read()?, &sql, json, &mut QuietPipe(io::stdout())).await
+        }
+        Command::Count(arguments) => print(&count::count(*arguments).await?),
         Command::Inspect { file } => {
             let file = Location::open(&file, None, &Access::local(".")).await?;
             blocking(move || {

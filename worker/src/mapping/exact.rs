@@ -13,7 +13,7 @@ use datafusion::{
     functions::datetime::to_local_time,
     functions_aggregate::{count::count_udaf, sum::sum_udaf},
     logical_expr::{
-        Aggregate, AggregateUDF, Case, Expr, ExprSchemable, LogicalPlan, Operator, Projection, cast,
+        Aggregate, AggregateUDF, Case, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Window, cast,
         expr::AggregateFunction, expr_rewriter::NamePreserver, utils::merge_schema,
     },
 };
@@ -24,8 +24,9 @@ use super::functions::Checked;
 const WIDE_INTEGER: DataType = Decimal128(38, 0);
 
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let rewritten = plan.transform_up(|node| match check_expressions(node)? {
+    let rewritten = plan.transform_up_with_subqueries(|node| match check_expressions(node)? {
         LogicalPlan::Aggregate(aggregate) => widen_aggregates(aggregate).map(Transformed::yes),
+        LogicalPlan::Window(window) => widen_windows(window).map(Transformed::yes),
         other => Ok(Transformed::yes(other)),
     });
     Ok(rewritten?.data)
@@ -94,9 +95,10 @@ fn forbid_rounding(expr: Expr, schema: &DFSchema) -> Expr {
 /// Sums in a type that can't overflow, with a projection above that narrows each total or fails.
 fn widen_aggregates(aggregate: Aggregate) -> Result<LogicalPlan> {
     let Aggregate { input, group_expr, aggr_expr, schema, .. } = aggregate;
-    let mut outputs: Vec<_> = schema.columns().into_iter().take(group_expr.len()).map(Expr::Column).collect();
+    let groups = schema.fields().len() - aggr_expr.len();
+    let mut outputs: Vec<_> = schema.columns().into_iter().take(groups).map(Expr::Column).collect();
     let mut parts = Vec::new();
-    for (expr, (qualifier, field)) in aggr_expr.into_iter().zip(schema.iter().skip(group_expr.len())) {
+    for (expr, (qualifier, field)) in aggr_expr.into_iter().zip(schema.iter().skip(groups)) {
         let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
             return plan_err!("{expr} is not an aggregate");
         };
@@ -105,6 +107,27 @@ fn widen_aggregates(aggregate: Aggregate) -> Result<LogicalPlan> {
     }
     let aggregate = LogicalPlan::Aggregate(Aggregate::try_new(input, group_expr, parts)?);
     Ok(LogicalPlan::Projection(Projection::try_new(outputs, Arc::new(aggregate))?))
+}
+
+/// The same for the running totals of integers, which only a query can have.
+fn widen_windows(Window { input, window_expr, schema, .. }: Window) -> Result<LogicalPlan> {
+    let mut outputs: Vec<_> = input.schema().columns().into_iter().map(Expr::Column).collect();
+    let mut parts = Vec::new();
+    for (expr, field) in window_expr.into_iter().zip(schema.fields().iter().skip(outputs.len())) {
+        let (mut expr, alias) = (expr.unalias(), format!("__window_{}", parts.len()));
+        if let Expr::WindowFunction(call) = &mut expr
+            && call.fun.name() == "sum"
+            && field.data_type().is_integer()
+        {
+            call.params.args[0] = cast(call.params.args[0].clone(), WIDE_INTEGER);
+        }
+        parts.push(expr.alias(&alias));
+        outputs.push(cast(Expr::Column(Column::new_unqualified(alias)), field.data_type().clone()).alias(field.name()));
+    }
+    Ok(LogicalPlan::Projection(Projection::try_new(
+        outputs,
+        Arc::new(LogicalPlan::Window(Window::try_new(parts, input)?)),
+    )?))
 }
 
 /// Adds the aggregates that `call` needs to `parts`, and returns its value as an expression over them.

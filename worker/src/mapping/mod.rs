@@ -4,6 +4,7 @@
 //! SQL ─► syntax ─► allowed ─► exact ─► optimiser ─► query: feeds of steps, each ending in rows or a grouping
 //! ```
 
+mod adhoc;
 mod allowed;
 mod exact;
 mod functions;
@@ -19,6 +20,7 @@ mod syntax;
 use arrow::{array::ArrayRef, record_batch::RecordBatch};
 
 pub use self::{
+    adhoc::query_error,
     mapper::{Mapper, Mapping},
     query::{Query, demand},
     session::{Catalog, Relation},

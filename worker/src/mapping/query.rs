@@ -80,6 +80,13 @@ impl Query {
         self.feeds.iter().any(|feed| feed.source == source)
     }
 
+    /// The positions of the columns that follow from the group columns alone.
+    pub fn group_columns(&self) -> Vec<usize> {
+        let follows =
+            |column: &usize| self.groupings.iter().all(|grouping| grouping.router(&[*column], &self.schema).is_ok());
+        (0..self.schema.fields().len()).filter(follows).collect()
+    }
+
     pub fn aggregates(&self) -> bool {
         !self.groupings.is_empty()
     }
@@ -200,7 +207,9 @@ impl Compiler<'_> {
         let Some(source) = self.catalog.position(&scan.table_name) else {
             return plan_err!("there is no source `{}`", scan.table_name);
         };
-        let columns = scan.projection.clone().unwrap_or_else(|| (0..scan.source.schema().fields().len()).collect());
+        // The SQL was planned without the hidden columns that it does not name.
+        let whole = &self.catalog.relations[source].schema;
+        let columns = scan.projected_schema.fields().iter().map(|field| whole.index_of(field.name())).try_collect()?;
         Ok(Branches { feeds: vec![Feed { source, columns, steps: vec![], grouping: None }], groupings: vec![] })
     }
 

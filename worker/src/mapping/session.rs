@@ -1,6 +1,9 @@
 //! Plans SQL over a run's sources, with the run's clock.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use arrow::{datatypes::SchemaRef, record_batch::RecordBatch};
 use chrono::{DateTime, Utc};
@@ -20,8 +23,8 @@ use datafusion::{
 };
 use itertools::Itertools;
 
-use super::{Query, allowed, describe, exact, functions, syntax};
-use crate::{error::Error, source::FILE_COLUMN};
+use super::{Query, adhoc::Tables, allowed, describe, exact, functions, syntax};
+use crate::{error::Error, source::is_hidden};
 
 /// A source, as SQL sees it.
 #[derive(Clone)]
@@ -42,39 +45,51 @@ pub struct Catalog {
 
 impl Catalog {
     pub async fn compile(&self, sql: &str) -> Result<Query, Error> {
+        let in_memory = |source: usize, shown: Vec<usize>| {
+            let relation = &self.relations[source];
+            let rows = relation.lookup.iter().flatten().map(|batch| batch.project(&shown)).try_collect()?;
+            Ok(Arc::new(MemTable::try_new(Arc::new(relation.schema.project(&shown)?), vec![rows])?) as _)
+        };
         let compile = async {
-            let parsed = syntax::parse(sql, &self.relations)?;
-            // `_file` is the last column, so leaving it out moves no other.
-            let state = self.session(!parsed.names_file_column)?;
-            for table in state.resolve_table_references(&parsed.statement)? {
-                if self.position(&table).is_none() {
-                    let sources = self.relations.iter().map(|relation| &relation.name).join(", ");
-                    return plan_err!("there is no source `{table}`; the spec has: {sources}");
-                }
-            }
-            let mut plan = state.statement_to_plan(parsed.statement).await?;
+            let (plan, state, wildcard) = self.plan(sql, &in_memory).await?;
             allowed::check(&plan)?;
-            if parsed.wildcard && parsed.names_file_column {
-                let shown = plan.schema().columns().into_iter().filter(|column| column.name != FILE_COLUMN);
-                plan = LogicalPlanBuilder::new(plan).project(shown.map(Expr::Column))?.build()?;
-            }
-            Query::new(&self.optimize(plan, &state)?, parsed.wildcard, self, &state).await
+            Query::new(&self.optimize(plan, &state)?, wildcard, self, &state).await
         };
         compile.await.map_err(|error| Error::spec(describe(&error)))
     }
 
-    /// The SELECT of a table that has none: the only source's columns, less `omitted`.
-    pub fn default_select(relation: &Relation, omitted: &[&String]) -> String {
+    /// The plan as it was written, and whether it has a `*`.
+    pub(super) async fn plan(&self, sql: &str, tables: Tables<'_>) -> Result<(LogicalPlan, SessionState, bool)> {
+        let parsed = syntax::parse(sql, &self.relations)?;
+        let state = self.session(&parsed.hidden_in_use, tables)?;
+        for table in state.resolve_table_references(&parsed.statement)? {
+            if self.position(&table).is_none() {
+                let sources = self.relations.iter().map(|relation| &relation.name).join(", ");
+                return plan_err!("there is no source `{table}`; the spec has: {sources}");
+            }
+        }
+        let mut plan = state.statement_to_plan(parsed.statement).await?;
+        let is_stray = |name: &String| parsed.hidden_in_use.contains(name) && !parsed.selected.contains(name);
+        if parsed.wildcard && plan.schema().fields().iter().any(|field| is_stray(field.name())) {
+            let shown = plan.schema().columns().into_iter().filter(|column| !is_stray(&column.name));
+            plan = LogicalPlanBuilder::new(plan).project(shown.map(Expr::Column))?.build()?;
+        }
+        Ok((plan, state, parsed.wildcard))
+    }
+
+    /// The SELECT of a table that has none: the only source's columns, less `omitted`, and the hidden ones `added`.
+    pub fn default_select(relation: &Relation, omitted: &[&String], added: &[&String]) -> String {
         let except = omitted.iter().map(|name| syntax::quote(name)).join(", ");
         let except = if except.is_empty() { except } else { format!(" EXCEPT ({except})") };
-        format!("SELECT *{except} FROM {}", syntax::quote(&relation.name))
+        let added = added.iter().map(|name| format!(", {}", syntax::quote(name))).join("");
+        format!("SELECT *{except}{added} FROM {}", syntax::quote(&relation.name))
     }
 
     pub(super) fn position(&self, table: &TableReference) -> Option<usize> {
         self.relations.iter().position(|relation| table.schema().is_none() && relation.name == table.table())
     }
 
-    fn session(&self, hide_file_column: bool) -> Result<SessionState> {
+    fn session(&self, hidden_in_use: &HashSet<String>, tables: Tables<'_>) -> Result<SessionState> {
         let mut config = SessionConfig::new().with_target_partitions(1);
         config.options_mut().set("datafusion.execution.time_zone", self.time_zone.name())?;
         config.options_mut().sql_parser.map_string_types_to_utf8view = false;
@@ -86,12 +101,10 @@ impl Catalog {
         for function in functions::all(self.slot, self.time_zone) {
             context.register_udf(function);
         }
-        for relation in &self.relations {
-            let fields = relation.schema.fields().iter();
-            let shown = fields.positions(|field| !hide_file_column || field.name() != FILE_COLUMN).collect_vec();
-            let rows = relation.lookup.iter().flatten().map(|batch| batch.project(&shown)).try_collect()?;
-            let table = MemTable::try_new(Arc::new(relation.schema.project(&shown)?), vec![rows])?;
-            context.register_table(TableReference::bare(relation.name.as_str()), Arc::new(table))?;
+        for (source, Relation { name, schema, .. }) in self.relations.iter().enumerate() {
+            let is_shown = |name: &String| !is_hidden(schema, name) || hidden_in_use.contains(name);
+            let shown = schema.fields().iter().positions(|field| is_shown(field.name())).collect();
+            context.register_table(TableReference::bare(name.as_str()), tables(source, shown)?)?;
         }
         Ok(context.state())
     }

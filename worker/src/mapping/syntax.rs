@@ -18,7 +18,7 @@ use datafusion::{
 use itertools::Itertools;
 
 use super::{Relation, functions::SLOT, size};
-use crate::source::{FILE_COLUMN, fold};
+use crate::source::{fold, is_hidden};
 
 const MAX_SQL_BYTES: usize = 64 << 10;
 
@@ -26,7 +26,10 @@ pub struct Parsed {
     pub statement: Statement,
     /// Some SELECT has a `*`.
     pub wildcard: bool,
-    pub names_file_column: bool,
+    /// The hidden columns that it names. A `*` must not bring them into the result.
+    pub hidden_in_use: HashSet<String>,
+    /// Those of them that some SELECT lists.
+    pub selected: HashSet<String>,
 }
 
 pub fn parse(sql: &str, relations: &[Relation]) -> Result<Parsed> {
@@ -46,13 +49,19 @@ pub fn parse(sql: &str, relations: &[Relation]) -> Result<Parsed> {
         tables: relations.iter().map(|relation| relation.name.as_str()).collect(),
         columns: columns.chain(survey.aliases.iter().map(String::as_str)).unique().collect(),
         slot,
-        names_file_column: false,
+        hidden: relations.iter().flat_map(hidden_columns).collect(),
+        hidden_in_use: HashSet::new(),
+        selected: HashSet::new(),
     };
     if let ControlFlow::Break(name) = VisitMut::visit(&mut statement, &mut adjust) {
         return plan_err!("`{name}` has no value; the only parameter is `$slot`");
     }
-    let names_file_column = adjust.names_file_column;
-    Ok(Parsed { statement: Statement::Statement(statement), wildcard: survey.wildcard, names_file_column })
+    let Adjust { hidden_in_use, selected, .. } = adjust;
+    Ok(Parsed { statement: Statement::Statement(statement), wildcard: survey.wildcard, hidden_in_use, selected })
+}
+
+fn hidden_columns(relation: &Relation) -> impl Iterator<Item = &str> {
+    relation.schema.fields().iter().map(|field| field.name().as_str()).filter(|name| is_hidden(&relation.schema, name))
 }
 
 pub fn quote(name: &str) -> String {
@@ -84,7 +93,9 @@ struct Adjust<'a> {
     tables: Vec<&'a str>,
     columns: Vec<&'a str>,
     slot: Expr,
-    names_file_column: bool,
+    hidden: HashSet<&'a str>,
+    hidden_in_use: HashSet<String>,
+    selected: HashSet<String>,
 }
 
 impl ast::VisitorMut for Adjust<'_> {
@@ -120,7 +131,32 @@ impl ast::VisitorMut for Adjust<'_> {
             _ => return ControlFlow::Continue(()),
         };
         respell(column, &self.columns);
-        self.names_file_column |= meaning(column) == FILE_COLUMN;
+        self.hidden_in_use.extend(Some(meaning(column)).filter(|name| self.hidden.contains(name.as_str())));
+        ControlFlow::Continue(())
+    }
+
+    /// Keeps a `*` from repeating a hidden column that is listed beside it.
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<String> {
+        let names = select.projection.iter().filter_map(|item| match item {
+            SelectItem::UnnamedExpr(Expr::Identifier(name)) | SelectItem::ExprWithAlias { alias: name, .. } => {
+                Some(name)
+            }
+            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => parts.last(),
+            _ => None,
+        });
+        let listed = names.filter(|name| self.hidden_in_use.contains(&meaning(name))).cloned().collect_vec();
+        self.selected.extend(listed.iter().map(meaning));
+        for item in &mut select.projection {
+            if let SelectItem::Wildcard(options) = item {
+                let except = options.opt_except.take().into_iter();
+                let except =
+                    except.flat_map(|except| [vec![except.first_element], except.additional_elements].concat());
+                let mut names = except.chain(listed.iter().cloned()).unique_by(meaning);
+                options.opt_except = names
+                    .next()
+                    .map(|first_element| ast::ExceptSelectItem { first_element, additional_elements: names.collect() });
+            }
+        }
         ControlFlow::Continue(())
     }
 }

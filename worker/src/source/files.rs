@@ -162,12 +162,14 @@ impl Input for Files {
         let folders: Vec<String> = folders.unique().unique_by(|name| fold(name)).map(String::from).collect();
         let complete = format != Format::Json && !seen.is_empty();
         let (schema, folder_columns) = columns::settle(&seen, complete, &folders, &self.settings)?;
-        Ok((Pinned { schema, folder_columns, format }, objects))
+        Ok((Pinned { schema, folder_columns, format: Some(format) }, objects))
     }
 
     fn split(&self, pinned: &Pinned, object: &Object, bytes: u64) -> Vec<Piece> {
-        let splittable = matches!(pinned.format, Format::Parquet | Format::Avro)
-            || (self.is_plain_text(pinned.format, object) && self.settings.encoding == encoding_rs::UTF_8);
+        let splittable = pinned.format.is_some_and(|format| {
+            matches!(format, Format::Parquet | Format::Avro)
+                || (self.is_plain_text(format, object) && self.settings.encoding == encoding_rs::UTF_8)
+        });
         let count = if splittable { object.size.div_ceil(bytes.max(1)).max(1) } else { 1 };
         let offset = |index: u64| (u128::from(object.size) * u128::from(index) / u128::from(count)) as u64;
         let piece = |index| {
@@ -186,8 +188,9 @@ impl Input for Files {
         let reading =
             Arc::new(Reading { stored: self.stored(&piece.object), settings: self.settings.clone(), selection });
         let open = || {
-            let records: Box<dyn Records> = match pinned.format {
-                Format::Csv | Format::Tsv => Box::new(Csv::open(reading.clone(), piece, pinned.format)?),
+            let format = pinned.format.ok_or_else(|| Error::internal("the plan has no format"))?;
+            let records: Box<dyn Records> = match format {
+                Format::Csv | Format::Tsv => Box::new(Csv::open(reading.clone(), piece, format)?),
                 Format::Json => Box::new(Json::open(reading.clone(), piece)?),
                 Format::Parquet => Box::new(Parquet::open(reading.clone(), piece, demand)?),
                 Format::Avro => Box::new(Avro::open(reading.clone(), piece)?),

@@ -9,11 +9,12 @@ mod files;
 mod find;
 mod json;
 mod limits;
+pub mod live;
 mod parquet;
 mod reader;
 mod settings;
 mod stored;
-mod template;
+pub mod template;
 #[cfg(test)]
 mod testing;
 mod text;
@@ -21,7 +22,10 @@ mod types;
 
 use std::{fmt::Display, sync::Arc};
 
-use arrow::{datatypes::SchemaRef, record_batch::RecordBatch};
+use arrow::{
+    datatypes::{Schema, SchemaRef},
+    record_batch::RecordBatch,
+};
 use bulkload_crds::{Format, S3, Source};
 use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
@@ -41,21 +45,38 @@ pub struct Surroundings<'a> {
     pub access: &'a Access,
     /// The cron slot, or a one-off's start.
     pub slot: DateTime<Utc>,
+    /// When the execution began, which TTLs count from.
+    pub started: DateTime<Utc>,
     pub time_zone: Tz,
+    /// How many processes read at once, and so share a rate limit.
+    pub processes: usize,
 }
 
 /// What plan fixes about a source. Every pod reads it, so it does not grow with the input.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pinned {
-    /// Ends with [`FILE_COLUMN`].
+    /// That of files ends with [`FILE_COLUMN`].
     pub schema: SchemaRef,
     /// The columns that come from `key=value` folders.
     pub folder_columns: Vec<String>,
-    pub format: Format,
+    /// `None` for a live table.
+    pub format: Option<Format>,
+}
+
+impl Pinned {
+    fn live(schema: Schema) -> Self {
+        Self { schema: Arc::new(schema), folder_columns: Vec::new(), format: None }
+    }
 }
 
 /// The object's key. `*` leaves it out.
 pub const FILE_COLUMN: &str = "_file";
+
+/// Whether `*` leaves out this column of a source: the object's key, or a live cell's write time or TTL.
+pub fn is_hidden(source: &Schema, name: &str) -> bool {
+    let is_files = source.fields().last().is_some_and(|field| field.name() == FILE_COLUMN);
+    if is_files { name == FILE_COLUMN } else { live::is_cell_time(name) }
+}
 
 /// The form in which two spellings of a column's name are compared.
 pub fn fold(name: &str) -> String {
@@ -101,6 +122,11 @@ pub trait Input: Send + Sync {
     /// Lists the objects, in key order, and settles the schema.
     async fn pin(&self) -> Result<(Pinned, Vec<Object>)>;
 
+    /// Finds out, on a compute thread, whether the source can give what the SQL needs.
+    fn check(&self, _: &Pinned, _: &Demand) -> Result<()> {
+        Ok(())
+    }
+
     /// Cuts an object into pieces of about `bytes`, in order. One that can't be split is one piece.
     fn split(&self, pinned: &Pinned, object: &Object, bytes: u64) -> Vec<Piece>;
 
@@ -113,6 +139,12 @@ pub trait Input: Send + Sync {
 
 /// Checks the source's settings. Sends no request.
 pub async fn open(source: &Source, surroundings: &Surroundings<'_>) -> Result<Arc<dyn Input>> {
+    if source.is_live() {
+        return live::open(source, surroundings);
+    }
+    if source.uri.is_empty() || source.table.is_some() || source.scan != Default::default() {
+        return Err(Error::spec("set either `uri`, or `table` with `hbase` or `cassandra`, which `scan` is for"));
+    }
     Ok(Arc::new(files::Files::open(source, surroundings).await?))
 }
 
@@ -147,6 +179,11 @@ pub struct Reject {
     pub column: Option<String>,
     pub cause: String,
     pub raw: String,
+}
+
+impl Reject {
+    /// The `line` of a live table's row, whose `raw` is its key.
+    pub const NO_LINE: u64 = 0;
 }
 
 /// The part of its object that a piece turned out to be. Where starts are guessed, a piece was read rightly if the

@@ -78,7 +78,8 @@ impl Fixture {
     pub fn try_read(&self) -> Result<Outcome> {
         let access = Access::local(self.folder.path());
         let slot = "2026-03-04T02:00:00Z".parse().unwrap();
-        let surroundings = Surroundings { s3: None, access: &access, slot, time_zone: self.time_zone };
+        let surroundings =
+            Surroundings { s3: None, access: &access, slot, started: slot, time_zone: self.time_zone, processes: 1 };
         let input = RUNTIME.block_on(open(&self.source, &surroundings))?;
         RUNTIME.block_on(input.wait())?;
         let (pinned, objects) = RUNTIME.block_on(input.pin())?;

@@ -20,7 +20,7 @@ use crate::{
     source::{self, Input, Surroundings},
     staging::{self, Staging},
     storage::Location,
-    target::{self, Layout, Store},
+    target::{self, Layout, Store, files::FilesStore, replace},
 };
 
 /// A BulkLoad, and the means of this process.
@@ -49,7 +49,9 @@ impl Request {
             s3: self.spec.s3.as_ref(),
             access: &self.access,
             slot: self.slot.unwrap_or(started),
+            started,
             time_zone: self.time_zone()?,
+            processes: self.budget.processes,
         };
         let mut inputs = Vec::new();
         for (index, source) in self.spec.sources.iter().enumerate() {
@@ -59,8 +61,17 @@ impl Request {
     }
 
     pub fn stores(&self) -> Result<Vec<Arc<dyn Store>>> {
+        let slot = self.slot.unwrap_or_else(Utc::now).with_timezone(&self.time_zone()?);
+        let open = |target: &bulkload_crds::Target| match (&target.files, &target.hbase, &target.cassandra) {
+            (Some(spec), None, None) => {
+                let s3 = spec.s3.clone().or_else(|| self.spec.s3.clone());
+                Ok(Arc::new(FilesStore { spec: spec.clone(), s3, access: self.access.clone(), slot }) as _)
+            }
+            (Some(_), ..) => Err(Error::spec("set either `files` or a cluster")),
+            (None, ..) => target::open(target, &self.access),
+        };
         let targets = self.spec.targets.iter().enumerate();
-        targets.map(|(index, target)| target::open(target, &self.access).at(format!("targets[{index}]"))).collect()
+        targets.map(|(index, target)| open(target).at(format!("targets[{index}]"))).collect()
     }
 
     /// Removes what the targets keep outside staging, of one execution or of all.
@@ -113,7 +124,12 @@ impl BoundTable {
         let select = if plan.table.spec.select.is_some() { "select" } else { "with no `select`" };
         let bind = async {
             let query = catalog.compile(&plan.select).await?;
-            let layout = store.layout(&plan.table, &query.schema)?;
+            let names = query.schema.fields().iter().map(|field| field.name());
+            replace::check_settings(&plan.table.spec, store.has_cluster(), names)?;
+            let layout = match query.aggregates() {
+                true => store.grouped_layout(&plan.table, &query.schema, query.group_columns())?,
+                false => store.layout(&plan.table, &query.schema)?,
+            };
             let mapping = Mapping::new(&plan.table.spec.name, query, Arc::new(layout.clone()))?;
             Ok::<_, Error>(Self { place: plan.place.clone(), store, layout, mapping })
         };

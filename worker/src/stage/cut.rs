@@ -100,7 +100,12 @@ pub async fn run(context: &Arc<Context>) -> Result<Cut> {
     while let Some(manifest) = fetched.try_next().await? {
         tasks.iter_mut().for_each(|task| task.add_slices(&manifest.tables[task.table].lanes));
     }
-    tasks.retain(|task| task.lanes.iter().any(|slices| !slices.is_empty()));
+    tasks.retain(|task| {
+        let replaces = context.plan.tables[task.table].table.spec.mode == bulkload_crds::Mode::Replace;
+        replaces
+            || context.tables[task.table].layout.writes_empty_ranges()
+            || task.lanes.iter().any(|slices| !slices.is_empty())
+    });
 
     let destinations = destinations(&tasks, |table| context.plan.tables[table].target);
     let (folder, path) = (root.clone(), format!("write-tasks-{}", attempt_name()));

@@ -33,6 +33,10 @@ pub struct TableBooks {
     pub mapped: u64,
     pub written: u64,
     pub merged: u64,
+    #[serde(default)]
+    pub expired: u64,
+    #[serde(default)]
+    pub replaced: crate::target::replace::Replaced,
     pub files: u64,
     pub bytes: u64,
 }
@@ -52,6 +56,8 @@ impl Seal {
             books.mapped += manifest.mapped;
             books.written += manifest.written;
             books.merged += manifest.merged;
+            books.expired += manifest.expired;
+            books.replaced += manifest.replaced;
             books.files += manifest.files.len() as u64;
             books.bytes += manifest.files.iter().map(|(_, file)| file.bytes).sum::<u64>();
         }
@@ -60,6 +66,9 @@ impl Seal {
                 let cause = format!("the books do not balance: {mapped} mapped, {written} written, {merged} merged");
                 return Err(Error::internal(cause).at(&table.place));
             }
+        }
+        for (books, plan) in tables.iter().zip(&context.plan.tables) {
+            books.replaced.check(&plan.table.spec).at(&plan.place)?;
         }
         staging::commit(&location, Self { tables }).await
     }

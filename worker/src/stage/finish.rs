@@ -118,6 +118,8 @@ async fn files_report(context: &Context, cut: &Cut) -> Result<Report> {
         mapped: books.mapped,
         written: books.written,
         merged: books.merged,
+        deleted: books.replaced.deleted,
+        expired: books.expired,
         files: books.files,
         bytes: books.bytes,
         write_time: plan.table.write_time,

@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Context, Request, blocking, deliver::Seal, failure, lookup, survey::Survey};
 use crate::{
+    budget::MAX_TASKS,
     error::{At, Error, Reason, Result},
     mapping::MAX_PIECES,
     report::Report,
@@ -225,6 +226,9 @@ pub fn scan_tasks(request: &Request, survey: &Survey) -> Result<Vec<ScanTask>> {
     let mut tasks = Vec::new();
     for source in scanned() {
         let split = |object: &Object| sources.inputs[source].split(&sources.pinned[source], object, size);
+        // A live table's range has no known size, so each is a task while there are not too many.
+        let ranges_per_task = (sources.objects[source].len() as u64).div_ceil(MAX_TASKS);
+        let size = if request.spec.sources[source].is_live() { ranges_per_task * OBJECT_COST } else { size };
         bundle(source, sources.objects[source].iter().map(split), size, &mut tasks);
     }
     match tasks.last().map(|task| task.first_piece + task.pieces.len() as u64) {

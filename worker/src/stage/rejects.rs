@@ -33,13 +33,17 @@ pub struct BadRecord {
 
 impl BadRecord {
     pub fn new(source: &str, object: String, Reject { line, column, cause, raw }: Reject) -> Self {
+        let object = if line == Reject::NO_LINE { format!("{object}, row `{raw:.SHOWN_CHARACTERS$}`") } else { object };
         Self { source: source.to_owned(), object, line, column, cause, raw }
     }
 }
 
 impl fmt::Display for BadRecord {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}, line {}", self.object, self.line)?;
+        write!(out, "{}", self.object)?;
+        if self.line != Reject::NO_LINE {
+            write!(out, ", line {}", self.line)?;
+        }
         self.column.iter().try_for_each(|column| write!(out, ", column {column}"))?;
         write!(out, ": {:.SHOWN_CHARACTERS$}", self.cause)
     }

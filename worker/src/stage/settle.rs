@@ -81,7 +81,7 @@ fn check_books(context: &Context, sources: &[SourceReport], rejected: &Rejected)
             let cause = format!("the books do not balance: {read} read, {accepted} accepted, {rejected} rejected");
             return Err(Error::internal(cause).at(place));
         }
-        let least = spec.sources[index].min_records.unwrap_or(1);
+        let least = spec.sources[index].min_records.unwrap_or(u64::from(!spec.sources[index].is_live()));
         if *read < least && (plans[index].scanned || plans[index].lookup_rows.is_some()) {
             let cause = format!("it has {read} records, and `minRecords` asks for {least}");
             return Err(Error::new(Reason::MissingInput, cause).at(place));

@@ -9,8 +9,8 @@ use itertools::Itertools;
 use super::{Request, blocking, context::BoundTable, lookup, plan::TablePlan};
 use crate::{
     error::{At, Error, Result},
-    mapping::{Catalog, Relation},
-    source::{Input, Pinned},
+    mapping::{self, Catalog, Relation},
+    source::{Input, Pinned, live},
     staging::Execution,
     storage::{Location, Object},
     target::PlannedTable,
@@ -26,7 +26,7 @@ pub struct Sources {
 
 impl Sources {
     pub async fn pin(request: &Request, started: DateTime<Utc>, wait: bool) -> Result<Self> {
-        check_names(&request.spec)?;
+        distinct("sources", request.spec.sources.iter().map(|source| &source.name), "")?;
         let inputs = request.inputs(started).await?;
         let (mut all_pinned, mut all_objects, mut relations) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (source, input)) in request.spec.sources.iter().zip(&inputs).enumerate() {
@@ -51,7 +51,8 @@ impl Sources {
         Ok(Self { inputs, pinned: all_pinned, objects: all_objects, catalog: request.catalog(relations, started)? })
     }
 
-    /// The table's SELECT, or the one that stands for none. That leaves out folder columns that the table lacks.
+    /// The table's SELECT, or the one that stands for none. That leaves out folder columns that the table lacks, and
+    /// keeps a live table's write times and TTLs if the table takes them.
     pub fn select(&self, table: &bulkload_crds::Table, has_column: impl Fn(&str) -> bool) -> Result<String> {
         if let Some(select) = &table.select {
             return Ok(select.clone());
@@ -62,7 +63,9 @@ impl Sources {
         let (relation, pinned) =
             sources.filter(|(relation, _)| relation.lookup.is_none()).exactly_one().map_err(several)?;
         let omitted = pinned.folder_columns.iter().filter(|column| !has_column(column)).collect_vec();
-        Ok(Catalog::default_select(relation, &omitted))
+        let names = relation.schema.fields().iter().map(|field| field.name()).filter(|_| pinned.format.is_none());
+        let times = names.filter(|name| live::is_cell_time(name) && has_column(name)).collect_vec();
+        Ok(Catalog::default_select(relation, &omitted, &times))
     }
 }
 
@@ -75,6 +78,7 @@ pub struct Survey {
 impl Survey {
     /// `scratch` is a folder of staging for the stores' probes, given if the run is to load.
     pub async fn new(request: &Request, execution: &Execution, scratch: Option<&Location>, wait: bool) -> Result<Self> {
+        check_targets(&request.spec)?;
         // The tables come first, so that a fault in them does not wait for a marker.
         let (stores, mut described) = (request.stores()?, Vec::new());
         for (target, table, place) in request.tables() {
@@ -86,6 +90,7 @@ impl Survey {
                 write_time: table.write_time.unwrap_or(execution.write_time),
                 started: execution.started,
                 time_zone: request.time_zone()?.name().into(),
+                reads_live: request.spec.sources.iter().any(|source| source.is_live() && !source.lookup),
             });
         }
         let sources = Sources::pin(request, execution.started, wait).await?;
@@ -100,20 +105,24 @@ impl Survey {
             tables.push(BoundTable::new(&plan, store.clone(), &sources.catalog).await?);
             plans.push(plan);
         }
+        for (index, (input, pinned)) in sources.inputs.iter().cloned().zip(sources.pinned.iter().cloned()).enumerate() {
+            let demand = mapping::demand(tables.iter().map(|table| &table.mapping.query), index, &pinned.schema);
+            blocking(move || input.check(&pinned, &demand)).await.at(request.source_place(index))?;
+        }
         Ok(Self { sources, plans, tables })
     }
 }
 
-fn check_names(spec: &BulkLoadSpec) -> Result<()> {
-    fn distinct<'a>(field: &str, names: impl Iterator<Item = &'a String>, advice: &str) -> Result<()> {
-        let names = names.collect_vec();
-        match names.iter().duplicates().next() {
-            Some(name) => Err(Error::spec(format!("{field}: `{name}` is there twice{advice}"))),
-            None if names.is_empty() => Err(Error::spec(format!("{field}: there must be at least one"))),
-            None => Ok(()),
-        }
+fn distinct<'a>(field: &str, names: impl Iterator<Item = &'a String>, advice: &str) -> Result<()> {
+    let names = names.collect_vec();
+    match names.iter().duplicates().next() {
+        Some(name) => Err(Error::spec(format!("{field}: `{name}` is there twice{advice}"))),
+        None if names.is_empty() => Err(Error::spec(format!("{field}: there must be at least one"))),
+        None => Ok(()),
     }
-    distinct("sources", spec.sources.iter().map(|source| &source.name), "")?;
+}
+
+fn check_targets(spec: &BulkLoadSpec) -> Result<()> {
     distinct("targets", spec.targets.iter().map(|target| &target.name), "")?;
     spec.targets.iter().enumerate().try_for_each(|(index, target)| {
         let names = target.tables.iter().map(|table| &table.name);

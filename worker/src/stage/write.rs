@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bulkload_crds::Mode;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -13,7 +14,10 @@ use crate::{
     shuffle::{Blocks, Merge, Slice, Sorter},
     staging::{self, attempt_name, path_segment},
     storage::Location,
-    target::{Output, StoreFile},
+    target::{
+        Output, StoreFile,
+        replace::{Replaced, Replacement},
+    },
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,6 +28,10 @@ pub struct WriteManifest {
     pub mapped: u64,
     pub written: u64,
     pub merged: u64,
+    #[serde(default)]
+    pub expired: u64,
+    #[serde(default)]
+    pub replaced: Replaced,
     /// Each with the server of its shard.
     pub files: Vec<(String, StoreFile)>,
 }
@@ -78,16 +86,23 @@ fn write(context: &Context, number: usize, task: &WriteTask) -> Result<WriteMani
         false => unloaded_folder(context, task.table),
     };
     let mut merge = Merge::new(streams, start, memory / 4 * 3)?;
+    let planned = &context.plan.tables[task.table].table;
+    let standing = (planned.spec.mode == Mode::Replace).then(|| table.store.clone().standing(planned, start, end));
+    let mut replacement = standing.transpose()?.map(Replacement::new);
     for (index, range) in task.ranges.iter().enumerate() {
-        let mut records = merge.until(task.ranges.get(index + 1).map(|next| next.start.as_slice()).or(end));
-        if records.is_empty()? {
-            continue;
-        }
+        let end = task.ranges.get(index + 1).map(|next| next.start.as_slice()).or(end);
+        let mut records = merge.until(end);
         let output = Output { root: &context.root, folder: &folder, number: range.number, samples: task.samples };
-        let written = table.layout.write(&mut records, &output)?;
+        let written = match &mut replacement {
+            Some(replacement) => table.layout.write(&mut replacement.sweep(&mut records, end), &output)?,
+            None if records.is_empty()? && !table.layout.writes_empty_ranges() => continue,
+            None => table.layout.write(&mut records, &output)?,
+        };
+        manifest.expired += written.expired;
         manifest.written += written.rows;
         manifest.merged += written.merged;
         manifest.files.extend(written.files.into_iter().map(|file| (range.server.clone(), file)));
     }
+    manifest.replaced = replacement.map(|replacement| replacement.replaced).unwrap_or_default();
     Ok(manifest)
 }

@@ -34,6 +34,13 @@ pub struct Object {
     pub version: String,
 }
 
+impl Object {
+    /// A key range of a live table, whose size is not known.
+    pub fn range(key: String) -> Self {
+        Self { key, size: 0, version: String::new() }
+    }
+}
+
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;
 
 #[async_trait]

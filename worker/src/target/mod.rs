@@ -2,8 +2,10 @@
 //!
 //! Each store's module also has `open`, which makes its `Store` without connecting, and `inspect`.
 
-mod cassandra;
-mod hbase;
+pub mod cassandra;
+pub mod files;
+pub mod hbase;
+pub mod replace;
 mod throttle;
 
 use std::sync::Arc;
@@ -22,13 +24,13 @@ use crate::{
     storage::Location,
 };
 
-/// Makes a target's store. It connects when it first needs to, which scan and write never do.
+/// Makes a target's store. It connects when it first needs to, which scan never does, and write only to replace.
 pub fn open(target: &Target, access: &Access) -> Result<Arc<dyn Store>> {
     Limits::of(&target.load)?;
     match (&target.hbase, &target.cassandra) {
         (Some(spec), None) => hbase::open(spec, &target.load, access),
         (None, Some(spec)) => cassandra::open(spec, &target.load, access),
-        _ => Err(Error::spec("set either `hbase` or `cassandra`")),
+        _ => Err(Error::spec("set either `hbase` or `cassandra`, or else `files`")),
     }
 }
 
@@ -53,6 +55,21 @@ pub trait Store: Send + Sync {
 
     /// Checks the SELECT's columns against the table. Does no I/O.
     fn layout(&self, table: &PlannedTable, columns: &Schema) -> Result<Arc<dyn Layout>>;
+
+    /// The same for an aggregate, given the positions of the columns that its groups decide.
+    fn grouped_layout(&self, table: &PlannedTable, columns: &Schema, _groups: Vec<usize>) -> Result<Arc<dyn Layout>> {
+        self.layout(table, columns)
+    }
+
+    /// Starts reading the keys that the table has now, from the route `start` up to `end`.
+    fn standing(
+        self: Arc<Self>,
+        _table: &PlannedTable,
+        _start: &[u8],
+        _end: Option<&[u8]>,
+    ) -> Result<replace::Standing> {
+        Err(Error::spec("this target can't be replaced"))
+    }
 
     /// The ranges that no file may cross, as they are now, in order. The first starts at the empty route.
     async fn shards(&self, table: &PlannedTable) -> Result<Vec<Shard>>;
@@ -100,7 +117,12 @@ pub trait Layout: Send + Sync {
     /// The folder, relative and safe as a path, that the store's stock loader expects the table's files in.
     fn folder(&self) -> String;
 
-    /// Writes one key range, which has at least one record and lies in one shard, in bounded memory.
+    /// Whether a key range without records gets a file too.
+    fn writes_empty_ranges(&self) -> bool {
+        false
+    }
+
+    /// Writes one key range, which lies in one shard, in bounded memory.
     fn write(&self, records: &mut dyn Records, output: &Output<'_>) -> Result<Written>;
 }
 
@@ -117,6 +139,23 @@ pub struct PlannedTable {
     pub started: DateTime<Utc>,
     /// The name of the run's time zone, in which text without an offset is read.
     pub time_zone: String,
+    /// Whether the run reads a live table. Its cells may expire on the way, and are then counted and dropped.
+    #[serde(default)]
+    pub reads_live: bool,
+}
+
+/// Where a SELECT has `"_timestamp:column"` and `"_ttl:column"` for one column.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TimeColumns {
+    pub timestamp: Option<usize>,
+    pub ttl: Option<usize>,
+}
+
+impl PlannedTable {
+    /// Whether a copy with no `select` keeps this write time or TTL.
+    fn takes_time(&self, name: &str) -> bool {
+        self.spec.mode == bulkload_crds::Mode::Upsert || !name.starts_with(crate::source::live::TIMESTAMP_OF)
+    }
 }
 
 /// A value that can't be stored. Its record is a bad record.
@@ -154,6 +193,8 @@ pub struct Written {
     pub rows: u64,
     /// The encoded rows that went into another of those. Both are counted here, so that the books are a real check.
     pub merged: u64,
+    /// The cells that no reader will see, because they expired on the way.
+    pub expired: u64,
 }
 
 /// An HFile, or an SSTable with all its components.

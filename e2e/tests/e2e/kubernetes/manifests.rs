@@ -101,7 +101,11 @@ fn the_specs_in_the_manual_and_the_examples_are_valid() {
                 serde_json::from_value::<BulkLoad>(document.clone()).map_err(|error| error.to_string()).and_then(
                     |load| {
                         let on_kubernetes = load.spec.staging.is_some_and(|staging| staging.uri.starts_with("s3://"))
-                            && load.spec.sources.iter().all(|source| source.uri.starts_with("s3://"));
+                            && load
+                                .spec
+                                .sources
+                                .iter()
+                                .all(|source| source.is_live() || source.uri.starts_with("s3://"));
                         if on_kubernetes {
                             namespace.try_apply(&document.to_string(), "--dry-run=server")
                         } else {

@@ -2,6 +2,7 @@
 
 mod failures;
 mod gitops;
+mod live;
 mod manifests;
 mod monitoring;
 mod outage;

@@ -2,6 +2,7 @@
 
 mod error;
 mod routes;
+pub mod scan;
 mod table;
 
 use std::{

@@ -44,14 +44,43 @@ impl Cluster {
         let compression = Compression::from_options(&compression)?;
         let options = TableOptions { compression, bloom_filter_fp_chance, default_time_to_live, min_index_interval };
 
-        let types = format!("SELECT type_name, field_names, field_types FROM system_schema.types {in_keyspace}");
-        let columns =
-            format!("SELECT position, column_name, kind, clustering_order, type FROM system_schema.columns {of_table}");
         let indexes = format!("SELECT kind FROM system_schema.indexes {of_table}");
-        let (types, mut columns, indexes) = tokio::try_join!(
+        let (columns, indexes) =
+            tokio::try_join!(self.columns(keyspace, name, node, "counter"), self.rows::<(String,)>(node, &indexes))?;
+        let schema = TableSchema::new(keyspace, name, columns, options)?;
+
+        // SAI and its kin keep files beside each SSTable, and a node makes them only while it writes one itself.
+        let form = if indexes.iter().any(|(kind,)| kind == "CUSTOM") { Form::Partial } else { Form::Entire };
+        Ok(LiveTable { id, schema, form })
+    }
+
+    /// The columns of anything that can be read: a view too, and a table of counters, which are read as `bigint`.
+    pub async fn readable_table(&self, keyspace: &str, name: &str) -> Result<TableSchema, ClusterError> {
+        let columns = self.columns(keyspace, name, None, "bigint").await?;
+        if columns.is_empty() {
+            return Err(self.why_absent(keyspace, name, None).await?);
+        }
+        Ok(TableSchema::new(keyspace, name, columns, TableOptions::default())?)
+    }
+
+    /// A counter is given the type `counter_type`.
+    async fn columns(
+        &self,
+        keyspace: &str,
+        name: &str,
+        node: Option<Uuid>,
+        counter_type: &str,
+    ) -> Result<Vec<Column>, ClusterError> {
+        let in_keyspace = format!("WHERE keyspace_name = {}", text(keyspace));
+        let types = format!("SELECT type_name, field_names, field_types FROM system_schema.types {in_keyspace}");
+        let columns = format!(
+            "SELECT position, column_name, kind, clustering_order, type FROM system_schema.columns {in_keyspace} \
+             AND table_name = {}",
+            text(name)
+        );
+        let (types, mut columns) = tokio::try_join!(
             self.rows::<(String, Vec<String>, Vec<String>)>(node, &types),
             self.rows::<(i32, String, String, String, String)>(node, &columns),
-            self.rows::<(String,)>(node, &indexes),
         )?;
 
         let fields = types.into_iter().map(|(name, fields, types)| (name, fields.into_iter().zip(types).collect()));
@@ -64,13 +93,10 @@ impl Cluster {
                 "static" => ColumnKind::Static,
                 _ => ColumnKind::Regular,
             };
-            CqlType::parse(&cql_type, &user_types).map(|cql_type| Column { name, kind, cql_type })
+            let cql_type = if cql_type == "counter" { counter_type } else { &cql_type };
+            CqlType::parse(cql_type, &user_types).map(|cql_type| Column { name, kind, cql_type })
         });
-        let schema = TableSchema::new(keyspace, name, columns.collect::<Result<_, _>>()?, options)?;
-
-        // SAI and its kin keep files beside each SSTable, and a node makes them only while it writes one itself.
-        let form = if indexes.iter().any(|(kind,)| kind == "CUSTOM") { Form::Partial } else { Form::Entire };
-        Ok(LiveTable { id, schema, form })
+        Ok(columns.collect::<Result<_, _>>()?)
     }
 
     async fn why_absent(&self, keyspace: &str, name: &str, node: Option<Uuid>) -> Result<ClusterError, ClusterError> {

@@ -1,6 +1,6 @@
 //! Turns one INSERT or DELETE into records.
 
-use super::{Kind, Mutation, route, stamp};
+use super::{IS_FURTHER, Kind, Mutation, route, stamp};
 use crate::bytes::{fill_vint_length, put_vint, put_with_short_length};
 use crate::expected::Stamp;
 use crate::schema::Column;
@@ -29,6 +29,26 @@ pub trait Values {
     /// Appends the valid, serialised value of the column at `index` of [`Header::columns`]. Returns false, having
     /// appended nothing, for NULL. An error is the reason why the value does not fit.
     fn put(&mut self, index: usize, out: &mut Vec<u8>) -> Result<bool, String>;
+
+    /// Whether a static or regular column is left to another part of the statement.
+    #[inline]
+    fn omits(&self, _index: usize) -> bool {
+        false
+    }
+
+    #[inline]
+    fn part(&self) -> Part {
+        Part::First
+    }
+}
+
+/// A statement whose cells differ in write time or TTL is encoded in parts, of which only the first is counted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    First,
+    Further,
+    /// A further part that leaves the row unmarked.
+    Statics,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -127,9 +147,13 @@ impl<'a> Encoder<'a> {
         let has_clustering = self.put_clustering(values)?;
 
         let stamp = stamp(&header.epoch, statement.write_time, if statement.delete { 0 } else { statement.ttl });
+        let part = values.part();
         let mut emit = |key: &[u8], kind, tally, clustering: &[u8], columns: &[u8]| {
             self.value.clear();
             Mutation { kind, tally, clustering, columns }.put(&mut self.value, &header.epoch);
+            if part != Part::First {
+                self.value[0] |= IS_FURTHER;
+            }
             emit(key, &self.value);
         };
         if statement.delete {
@@ -138,8 +162,13 @@ impl<'a> Encoder<'a> {
         }
         let (statics, _) = self.statics.encode(stamp, values)?;
         let (regulars, has_regular_value) = self.regulars.encode(stamp, values)?;
+        if part == Part::Statics {
+            emit(&self.key[..partition_length], Kind::Notice, statics, &[], &self.statics.bytes);
+            return Ok(());
+        }
         if !has_clustering {
-            let is_only_statics = header.regulars.is_empty() && !header.statics.is_empty();
+            let has_later_statics = (0..header.statics.len()).any(|index| values.omits(self.statics.first + index));
+            let is_only_statics = has_later_statics || (header.regulars.is_empty() && !header.statics.is_empty());
             if has_regular_value || (statics.columns == 0 && !is_only_statics) {
                 return Err(bad(&header.clustering[0], "a key cannot be NULL"));
             }
@@ -239,6 +268,10 @@ impl Columns<'_> {
         let mut has_value = false;
         let flags = inherited_flags(&stamp);
         for (index, (column, &shape)) in self.columns.iter().zip(&self.shapes).enumerate() {
+            if values.omits(self.first + index) {
+                self.present[index] = false;
+                continue;
+            }
             let mut put = |out: &mut Vec<u8>| {
                 let start = out.len();
                 let is_set = values.put(self.first + index, out).map_err(|cause| bad(column, cause))?;

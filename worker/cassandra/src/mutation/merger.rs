@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::state::State;
-use super::{Kind, Mutation, ROUTE_LENGTH};
+use super::{IS_FURTHER, Kind, Mutation, ROUTE_LENGTH};
 use crate::bytes::{Input, corrupt, put_with_vint_length, take_with_vint_length};
 use crate::schema::TableOptions;
 use crate::sstable::row::{Row, read_clustering};
@@ -124,7 +124,7 @@ impl<'a, F: Files> Merger<'a, F> {
 
     #[inline]
     fn count_statement(&mut self, value: &[u8]) -> Result<(), WriteError> {
-        self.seen += 1;
+        self.seen += u64::from(value[0] & IS_FURTHER == 0);
         if self.seen > 1 && self.refuse_duplicates { Err(self.duplicate(value)?) } else { Ok(()) }
     }
 
@@ -164,8 +164,9 @@ impl<'a, F: Files> Merger<'a, F> {
     #[inline]
     fn end_key(&mut self) -> Result<(), WriteError> {
         let (seen, kept) = (std::mem::take(&mut self.seen), std::mem::take(&mut self.kept));
-        self.rows += u64::from(kept > 0);
-        self.merged += seen - u64::from(kept > 0);
+        let written = u64::from(kept > 0 && seen > 0);
+        self.rows += written;
+        self.merged += seen - written;
         if kept == 0 || self.is_at_head() {
             return Ok(());
         }

@@ -19,7 +19,7 @@ mod tests;
 
 use std::io;
 
-pub use encoder::{BadValue, Encoder, MAX_TTL, Statement, Values};
+pub use encoder::{BadValue, Encoder, MAX_TTL, Part, Statement, Values};
 pub use merger::{Merged, Merger, MergerOptions};
 
 use crate::bytes::{Input, corrupt, put_vint, put_with_vint_length, take_with_vint_length};
@@ -45,6 +45,20 @@ enum Kind {
     /// Tells a partition, whose head precedes its rows, of an insert into one of them. It holds the insert's statics
     /// and, in place of a clustering, the row's sortable one.
     Notice,
+}
+
+/// Set beside the kind in a record that is no statement of its own, and so is neither counted nor a duplicate.
+const IS_FURTHER: u8 = 0x80;
+
+/// Whether a record's value deletes a row or a partition.
+pub fn is_delete(value: &[u8]) -> bool {
+    value.first().is_some_and(|kind| kind & !IS_FURTHER == Kind::Delete as u8)
+}
+
+/// How many of the cells in a record's value have expired by `second`.
+pub fn expired_cells(value: &[u8], epoch: &Epoch, second: i64) -> io::Result<u64> {
+    let tally = Mutation::parse(value, epoch)?.tally;
+    Ok(if tally.stamp.expiry.is_some_and(|expiry| i64::from(expiry.at) <= second) { tally.live_cells } else { 0 })
 }
 
 /// A record's value.
@@ -76,7 +90,7 @@ impl<'a> Mutation<'a> {
     #[inline]
     fn parse(mut value: &'a [u8], epoch: &Epoch) -> io::Result<Self> {
         let input = &mut value;
-        let kind = [Kind::Insert, Kind::Delete, Kind::Notice].get(usize::from(input.byte()?)).copied();
+        let kind = [Kind::Insert, Kind::Delete, Kind::Notice].get(usize::from(input.byte()? & !IS_FURTHER)).copied();
         let kind = kind.ok_or_else(|| corrupt("a record is of an unknown kind"))?;
         let tally = Tally {
             stamp: stamp(epoch, epoch.read_write_time(input)?, input.vint()? as i32),

@@ -47,7 +47,7 @@ fn literal(cql_type: &CqlType, mut value: &[u8]) -> Option<String> {
             format!("'{}'", NaiveTime::from_num_seconds_from_midnight_opt(seconds as u32, nanoseconds as u32)?)
         }
         CqlType::Duration => {
-            let parts = [value.signed_vint().ok()?, value.signed_vint().ok()?, value.signed_vint().ok()?];
+            let parts = super::duration(value)?;
             let [months, days, nanoseconds] = parts.map(i64::unsigned_abs);
             format!("{}{months}mo{days}d{nanoseconds}ns", if parts.iter().any(|part| *part < 0) { "-" } else { "" })
         }

@@ -45,7 +45,7 @@ pub fn items(mut bytes: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
 }
 
 /// The elements of a list or a set, or a map's keys and values in turn.
-pub(crate) fn elements(collection: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn elements(collection: &[u8]) -> impl Iterator<Item = &[u8]> {
     items(collection.get(4..).unwrap_or_default()).flatten()
 }
 
@@ -54,12 +54,17 @@ fn entries(map: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     std::iter::from_fn(move || elements.next().zip(elements.next()))
 }
 
-fn vector_elements<'a>(element: &CqlType, mut bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+pub fn vector_elements<'a>(element: &CqlType, mut bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
     let fixed_length = element.fixed_length();
     std::iter::from_fn(move || match fixed_length {
         Some(length) => take(&mut bytes, length as u64).ok(),
         None => take_with_vint_length(&mut bytes).ok(),
     })
+}
+
+/// A duration's months, days and nanoseconds.
+pub fn duration(mut bytes: &[u8]) -> Option<[i64; 3]> {
+    Some([bytes.signed_vint().ok()?, bytes.signed_vint().ok()?, bytes.signed_vint().ok()?])
 }
 
 /// The 100 ns ticks from 1582-10-15, where a TimeUUID's time starts, to 1970.

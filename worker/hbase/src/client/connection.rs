@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{Cell, Malformed, input::Input, proto};
 
-const CELL_CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
+/// The plain codec leaves out tags, and so a cell's TTL.
+const CELL_CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodecWithTags";
 /// For a process whose user has no name, as in a container.
 const NAMELESS_USER: &str = "bulkload";
 const BAD_MESSAGE: Malformed = Malformed("its reply is not a valid message");
@@ -124,6 +125,7 @@ impl Cells {
         Ok(Self(block))
     }
 
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Cell<'_>> {
         let mut rest = Input(&self.0);
         std::iter::from_fn(move || read_cell(&mut rest).ok())
@@ -131,6 +133,23 @@ impl Cells {
 
     pub fn first(&self) -> Option<Cell<'_>> {
         self.iter().next()
+    }
+
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Takes the last row's cells away.
+    pub(super) fn split_last_row(&mut self) -> Self {
+        let (mut rest, mut row, mut start) = (Input(&self.0), None, 0);
+        loop {
+            let offset = self.0.len() - rest.0.len();
+            let Ok(cell) = read_cell(&mut rest) else { return Self(self.0.split_off(start)) };
+            if row.replace(cell.row) != Some(cell.row) {
+                start = offset;
+            }
+        }
     }
 
     /// Takes the first `count` cells away.
@@ -145,9 +164,15 @@ impl Cells {
     }
 }
 
+#[inline]
 fn read_cell<'a>(input: &mut Input<'a>) -> Result<Cell<'a>, Malformed> {
     let length = input.int()?;
-    Cell::read(&mut Input(input.take(length)?))
+    let mut bytes = Input(input.take(length)?);
+    let mut cell = Cell::read(&mut bytes)?;
+    if !bytes.0.is_empty() {
+        cell.ttl = crate::cell::read_ttl(&mut bytes)?;
+    }
+    Ok(cell)
 }
 
 #[cfg(test)]

@@ -70,6 +70,8 @@ pub enum Error {
     NoTable(TableName),
     #[error("no region of `{table}` is open at the row `{}`", Escaped(.row))]
     NoRegion { table: TableName, row: Vec<u8> },
+    #[error("the row `{}` is larger than the limit of {} MiB", Escaped(.0), super::rows::MAX_SCANNED_ROW_BYTES >> 20)]
+    RowTooLarge(Vec<u8>),
 }
 
 impl Error {

@@ -8,6 +8,7 @@ mod get;
 mod load;
 mod master;
 mod name;
+mod rows;
 mod scan;
 mod stores;
 mod table;
@@ -32,6 +33,7 @@ pub use self::{
     load::{LoadSession, Probe},
     master::FamilyDescriptor,
     name::TableName,
+    rows::{Content, RowScan, RowScanner, Rows},
     scan::{Scan, Scanner},
     table::{Region, Regions, Table},
 };

@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use super::{CLIENT_SERVICE, Cells, Region, Result, Selection, Table, connection::Method};
+use super::{Backoff, CLIENT_SERVICE, Cells, Region, Result, Selection, Table, connection::Method};
 use crate::{Cell, proto};
 
 const SCAN: Method = Method::new(CLIENT_SERVICE, "Scan", 60);
@@ -20,12 +20,16 @@ pub struct Scan {
 /// Holds one reply at a time, however wide a row is. If it is dropped early, the server waits for its lease to end.
 pub struct Scanner<'a> {
     table: &'a Table,
-    /// Its start moves on from region to region.
-    scan: Scan,
+    /// Where a new scanner opens. It moves on with the scan.
+    pub(super) start: Vec<u8>,
+    stop: Bound<Vec<u8>>,
+    /// The rest of what a new scanner is told.
+    selection: proto::Scan,
+    rows_per_reply: u32,
     open: Option<Open>,
     /// The key of the last cell that was handed out.
     last_key: Vec<u8>,
-    done: bool,
+    pub(super) done: bool,
 }
 
 /// A scanner on a server.
@@ -37,23 +41,34 @@ struct Open {
 
 impl Table {
     pub fn scan(&self, scan: Scan) -> Scanner<'_> {
-        Scanner { table: self, scan, open: None, last_key: Vec::new(), done: false }
+        let Scan { start, stop, selection, raw } = scan;
+        let selection = proto::Scan {
+            columns: vec![selection.column()],
+            attributes: Vec::from_iter(raw.then(|| proto::NameBytesPair { name: "_raw_".into(), value: vec![0xFF] })),
+            time: selection.time_range(),
+            versions: selection.versions,
+            ..Default::default()
+        };
+        Scanner::new(self, start, stop, selection, i32::MAX as u32)
     }
 }
 
-impl Scanner<'_> {
+impl<'a> Scanner<'a> {
+    pub(super) fn new(
+        table: &'a Table,
+        start: Vec<u8>,
+        stop: Bound<Vec<u8>>,
+        selection: proto::Scan,
+        rows_per_reply: u32,
+    ) -> Self {
+        Self { table, start, stop, selection, rows_per_reply, open: None, last_key: Vec::new(), done: false }
+    }
+
     /// The next cells, at least one. They may end in the middle of a row.
     pub async fn next(&mut self) -> Result<Option<Cells>> {
-        let mut backoff = self.table.client.backoff();
+        let mut backoff = self.backoff();
         while !self.done {
-            let regions = self.table.regions().await?;
-            let mut cells = match self.fetch(regions.holding(&self.scan.start)).await {
-                Ok(cells) => cells,
-                Err(error) => {
-                    self.table.recover(error, &regions, &mut backoff).await?;
-                    continue;
-                }
-            };
+            let (mut cells, _) = self.reply(&mut backoff).await?;
             // A scanner that was opened again starts with the whole of the last row.
             if let Ok(last) = Cell::from_key(&self.last_key, &[]) {
                 let is_repeat = |cell: &Cell<'_>| cell.row == last.row && cell.position() <= last.position();
@@ -64,7 +79,7 @@ impl Scanner<'_> {
             if let Some(last) = last {
                 self.last_key = last.key();
                 if self.open.is_some() {
-                    self.scan.start = last.row.to_vec();
+                    self.start = last.row.to_vec();
                 }
                 return Ok(Some(cells));
             }
@@ -72,10 +87,32 @@ impl Scanner<'_> {
         Ok(None)
     }
 
+    pub(super) fn backoff(&self) -> Backoff {
+        self.table.client.backoff()
+    }
+
+    /// Whether the server has more for this scanner.
+    pub(super) fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// The next reply, and whether a failure made the scan go back to `start` for it.
+    pub(super) async fn reply(&mut self, backoff: &mut Backoff) -> Result<(Cells, bool)> {
+        let mut has_failed = false;
+        loop {
+            let regions = self.table.boundaries().await?;
+            match self.fetch(regions.holding(&self.start)).await {
+                Ok(cells) => return Ok((cells, has_failed)),
+                Err(error) => self.table.recover(error, &regions, backoff).await?,
+            }
+            has_failed = true;
+        }
+    }
+
     /// One call, which opens a scanner in `region` unless one is open.
     async fn fetch(&mut self, region: &Region) -> Result<Cells> {
         let mut request = proto::ScanRequest {
-            rows: i32::MAX as u32,
+            rows: self.rows_per_reply,
             handles_partials: true,
             handles_heartbeats: true,
             ..Default::default()
@@ -85,6 +122,7 @@ impl Scanner<'_> {
                 (request.scanner, request.call_number) = (Some(open.id), Some(open.calls));
                 (open.region, open.calls + 1)
             }
+            None if region.server.is_empty() => return Err(self.table.no_region(&self.start)),
             None => {
                 (request.region, request.scan) = (Some(region.specifier()), Some(self.description()));
                 (region.clone(), 0)
@@ -97,33 +135,29 @@ impl Scanner<'_> {
             Some(id) => self.open = Some(Open { region, id, calls }),
             // The server has closed its scanner.
             None => {
-                self.done = match &self.scan.stop {
+                self.done = match &self.stop {
                     _ if region.end.is_empty() => true,
                     Bound::Included(last) => *last < region.end,
                     Bound::Excluded(stop) => *stop <= region.end,
                     Bound::Unbounded => false,
                 };
-                self.scan.start = region.end;
+                self.start = region.end;
             }
         }
         Ok(cells)
     }
 
     fn description(&self) -> proto::Scan {
-        let Scan { start, stop, selection, raw } = &self.scan;
         proto::Scan {
-            column: selection.column(),
-            attributes: Vec::from_iter(raw.then(|| proto::NameBytesPair { name: "_raw_".into(), value: vec![0xFF] })),
-            start: start.clone(),
-            stop: match stop {
+            start: self.start.clone(),
+            stop: match &self.stop {
                 Bound::Included(row) | Bound::Excluded(row) => row.clone(),
                 Bound::Unbounded => Vec::new(),
             },
-            include_stop: matches!(stop, Bound::Included(_)),
-            time: selection.time_range(),
-            versions: selection.versions,
+            include_stop: matches!(self.stop, Bound::Included(_)),
             cache_blocks: false,
             max_result_bytes: REPLY_BYTES,
+            ..self.selection.clone()
         }
     }
 }

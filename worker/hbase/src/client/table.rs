@@ -43,13 +43,13 @@ impl Region {
 pub struct Regions(Arc<[Region]>);
 
 impl Regions {
-    /// Gives the first row that no region, or more than one, is serving.
+    /// Gives the first row that is in no region, or in more than one.
     fn new(mut regions: Vec<Region>) -> Result<Self, Vec<u8>> {
         regions.sort_by(|one, other| one.start.cmp(&other.start));
         let mut next: &[u8] = &[];
         for (index, region) in regions.iter().enumerate() {
             let is_last = index + 1 == regions.len();
-            if region.start != next || region.server.is_empty() || (region.end.is_empty() && !is_last) {
+            if region.start != next || (region.end.is_empty() && !is_last) {
                 return Err(next.to_vec());
             }
             next = &region.end;
@@ -87,8 +87,22 @@ impl Table {
         Self { client, name, regions: Mutex::new(None) }
     }
 
-    /// Waits while a region is between servers or splitting.
+    /// Waits while any region is between servers or splitting.
     pub async fn regions(&self) -> Result<Regions> {
+        let mut backoff = self.client.backoff();
+        loop {
+            let regions = self.boundaries().await?;
+            let Some(moving) = regions.iter().find(|region| region.server.is_empty()) else { return Ok(regions) };
+            self.recover(self.no_region(&moving.start), &regions, &mut backoff).await?;
+        }
+    }
+
+    pub(super) fn no_region(&self, row: &[u8]) -> Error {
+        Error::NoRegion { table: self.name.clone(), row: row.to_vec() }
+    }
+
+    /// The regions, of which those between servers have an empty `server`. A large table nearly always has some.
+    pub async fn boundaries(&self) -> Result<Regions> {
         let mut known = self.regions.lock().await;
         let mut backoff = self.client.backoff();
         loop {
@@ -97,7 +111,7 @@ impl Table {
             }
             match Regions::new(self.look_up().await?) {
                 Ok(regions) => *known = Some(regions),
-                Err(row) => backoff.after(Error::NoRegion { table: self.name.clone(), row }).await?,
+                Err(row) => backoff.after(self.no_region(&row)).await?,
             }
         }
     }

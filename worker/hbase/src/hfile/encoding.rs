@@ -14,7 +14,7 @@
 //! The flags say which of the lengths, type and value repeat the last cell's and are left out. `rest` leaves out the
 //! family, except in FAST_DIFF's first cell.
 
-use super::{MAX_BLOCK_BYTES, TTL_TAG};
+use super::MAX_BLOCK_BYTES;
 use crate::{
     Cell,
     cell::KEY_TAIL_BYTES,
@@ -31,15 +31,7 @@ const BAD_LENGTH: Malformed = Malformed("an encoded cell has an impossible lengt
 pub(super) fn read_plain<'a>(input: &mut Input<'a>, tags: bool, sequence: bool) -> Result<Cell<'a>, Malformed> {
     let mut cell = Cell::read(input)?;
     if tags {
-        let length = input.short()?;
-        let mut tags = Input(input.take(length)?);
-        while !tags.0.is_empty() {
-            let length = tags.short()?;
-            let mut tag = Input(tags.take(length)?);
-            if tag.byte()? == TTL_TAG {
-                cell.ttl = Some(tag.long()?);
-            }
-        }
+        cell.ttl = crate::cell::read_ttl(input)?;
     }
     if sequence {
         input.skip_vint()?;

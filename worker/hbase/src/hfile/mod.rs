@@ -39,7 +39,7 @@ pub const MAX_CELL_BYTES: usize = 64 << 20;
 pub const MAX_BLOCK_SIZE: usize = 16 << 20;
 /// Above any block that we write, so that a corrupt length can't ask for more memory.
 const MAX_BLOCK_BYTES: usize = 128 << 20;
-const TTL_TAG: u8 = 8;
+pub(crate) const TTL_TAG: u8 = 8;
 
 /// How a file is written.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,11 +1,17 @@
 //! Matches a SELECT's columns with a table's.
 
+use std::collections::BTreeMap;
+
 use arrow::datatypes::{DataType, Schema};
 use bulkload_cassandra::schema::{Column, ColumnKind, TableSchema};
 use itertools::Itertools;
 
 use super::convert::{self, find_name};
-use crate::error::{At, Error, Result};
+use crate::{
+    error::{At, Error, Result},
+    source::live::{TIMESTAMP_OF, TTL_OF, timed_column},
+    target::TimeColumns,
+};
 
 pub const TIMESTAMP: &str = "_timestamp";
 pub const TTL: &str = "_ttl";
@@ -18,6 +24,8 @@ pub struct Binding {
     pub timestamp: Option<usize>,
     pub ttl: Option<usize>,
     pub delete: Option<usize>,
+    /// By the name of the table's column whose times they are.
+    pub times: BTreeMap<String, TimeColumns>,
 }
 
 impl Binding {
@@ -27,6 +35,11 @@ impl Binding {
             binding
                 .bind(table, field.name(), field.data_type(), position)
                 .at(format_args!("column {}", field.name()))?;
+        }
+        if let Some(name) =
+            binding.times.keys().find(|name| binding.columns.iter().all(|(bound, _)| bound.name != **name))
+        {
+            return Err(Error::spec(format!("the rows have a write time or a TTL for {name}, but not its value")));
         }
         let is_bound = |column: &Column| binding.position(column).is_some();
         // Statics and the delete of a partition need only the partition key.
@@ -51,9 +64,19 @@ impl Binding {
             self.columns.push((column.clone(), position));
             return Ok(());
         }
-        let (slot, fits, expected) = match name {
-            TIMESTAMP => (&mut self.timestamp, matches!(data_type, DataType::Timestamp(..)), "a SQL timestamp"),
-            TTL => (&mut self.ttl, data_type.is_numeric() || data_type.is_string(), "a number of seconds"),
+        let timed =
+            timed_column(name).and_then(|name| find_name(name, columns.iter().map(|column| column.name.as_str())));
+        let (timestamp, ttl, role) = match timed.map(|index| columns[index]) {
+            Some(column) if column.is_key() => return Err(Error::spec("a key column has no write time or TTL")),
+            Some(column) => {
+                let times = self.times.entry(column.name.clone()).or_default();
+                (&mut times.timestamp, &mut times.ttl, if name.starts_with(TTL_OF) { TTL } else { TIMESTAMP })
+            }
+            None => (&mut self.timestamp, &mut self.ttl, name),
+        };
+        let (slot, fits, expected) = match role {
+            TIMESTAMP => (timestamp, matches!(data_type, DataType::Timestamp(..)), "a SQL timestamp"),
+            TTL => (ttl, data_type.is_numeric() || data_type.is_string(), "a number of seconds"),
             DELETE => (&mut self.delete, *data_type == DataType::Boolean || data_type.is_string(), "a boolean"),
             _ => {
                 let names = columns.iter().map(|column| &column.name).join(", ");
@@ -91,6 +114,11 @@ impl Binding {
         ];
         let optional =
             optional.into_iter().filter_map(|(position, name, role)| Some((position?, name.into(), role.into())));
-        columns.chain(optional).sorted().map(|(_, name, encoding)| (name, encoding)).collect()
+        let times = self.times.iter().flat_map(|(name, times)| {
+            let both = [(times.timestamp, TIMESTAMP_OF, "its write time"), (times.ttl, TTL_OF, "its seconds to live")];
+            both.into_iter()
+                .filter_map(move |(position, prefix, role)| Some((position?, format!("{prefix}{name}"), role.into())))
+        });
+        columns.chain(optional).chain(times).sorted().map(|(_, name, encoding)| (name, encoding)).collect()
     }
 }

@@ -10,7 +10,7 @@ pub use bulkload_cassandra::mutation::route;
 use bulkload_cassandra::{
     expected::ExpectedPartition,
     mutation::{self, Encoder, MAX_TTL, Merger, MergerOptions, ROUTE_LENGTH, Statement, Values},
-    schema::{CqlType, TableSchema},
+    schema::{Column, CqlType, TableSchema},
     sstable::{Component, Epoch, Files, Finished, Header, SsTable, WriteError},
 };
 use bulkload_crds::{Nulls, OnDuplicate};
@@ -20,11 +20,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     binding::{Binding, DELETE, TIMESTAMP, TTL},
+    cell_times::{self, Times},
     convert::{Converter, Datum, Misfit, Reader, in_units},
 };
 use crate::{
     error::{At, Error, Reason, Result},
     shuffle::{RecordBuffer, Records},
+    source::live::{TIMESTAMP_OF, TTL_OF},
     storage::Writer,
     target::{BadValue, Layout, Output, PlannedTable, StoreFile, Written},
 };
@@ -51,18 +53,15 @@ pub struct CassandraLayout {
     time_zone: Tz,
     nulls: Nulls,
     on_duplicate: OnDuplicate,
+    drops_expired: bool,
 }
 
 impl CassandraLayout {
     pub fn new(table: TableSchema, planned: &PlannedTable, select: &Schema) -> Result<Self> {
         let binding = Binding::new(&table, select)?;
         let write_time = planned.write_time.timestamp_micros();
-        let epoch = Epoch {
-            // A deletion may be a microsecond early.
-            write_time: if binding.timestamp.is_some() { 0 } else { write_time - 1 },
-            second: planned.started.timestamp().try_into().map_err(|_| Error::spec(PAST_2038))?,
-            ttl: 0,
-        };
+        let has_own_times = binding.times.values().any(|times| times.timestamp.is_some());
+        let epoch = epoch(planned, binding.timestamp.is_some() || has_own_times)?;
         let header = Header::new(&table, |column| binding.position(column).is_some(), epoch);
         let layout = Self {
             table,
@@ -72,6 +71,7 @@ impl CassandraLayout {
             time_zone: planned.time_zone.parse().map_err(Error::spec)?,
             nulls: planned.spec.nulls,
             on_duplicate: planned.spec.on_duplicate,
+            drops_expired: planned.reads_live,
         };
         if layout.binding.ttl.is_none() {
             let default = layout.table.options.default_time_to_live;
@@ -108,6 +108,31 @@ impl CassandraLayout {
             .map_err(|misfit| format!("{datum} {misfit} a write time in microseconds"))
     }
 
+    /// Those of the header's column at `index`, in the cursor's row.
+    fn cell_times(
+        &self,
+        cursor: &mut Cursor<'_>,
+        index: usize,
+        own: &OwnTimes<'_>,
+        row: Statement,
+        scratch: &mut Vec<u8>,
+    ) -> Result<Option<Times>, BadValue> {
+        let is_null = matches!(cursor.columns[index].1.get(cursor.row), Datum::Null);
+        if own.column.is_key() || (is_null && self.nulls == Nulls::Unset) {
+            return Ok(None);
+        }
+        let bad = |prefix: &str, cause| bad(&format!("{prefix}{}", own.column.name), cause);
+        let write_time = match own.write_times.get(cursor.row) {
+            Datum::Null => row.write_time,
+            datum => self.write_time(datum).map_err(|cause| bad(TIMESTAMP_OF, cause))?,
+        };
+        let Some(ttls) = &own.ttls else { return Ok(Some((write_time, row.ttl))) };
+        // NULL is a cell that never expires, which the table's default must not change.
+        let ttl = cursor.optional(ttls, &CqlType::Int, scratch);
+        let ttl = ttl.and_then(|ttl| self.checked_ttl(ttl.map_or(0, i32::from_be_bytes)));
+        Ok(Some((write_time, ttl.map_err(|cause| bad(TTL_OF, cause))?)))
+    }
+
     #[inline]
     fn checked_ttl(&self, ttl: i32) -> Result<i32, String> {
         match ttl {
@@ -119,6 +144,22 @@ impl CassandraLayout {
             _ => Ok(ttl),
         }
     }
+}
+
+pub fn epoch(planned: &PlannedTable, has_timestamps: bool) -> Result<Epoch> {
+    Ok(Epoch {
+        // A deletion may be a microsecond early.
+        write_time: if has_timestamps { 0 } else { planned.write_time.timestamp_micros() - 1 },
+        second: planned.started.timestamp().try_into().map_err(|_| Error::spec(PAST_2038))?,
+        ttl: 0,
+    })
+}
+
+/// A column's own write times and TTLs in a batch.
+struct OwnTimes<'a> {
+    column: &'a Column,
+    write_times: Reader,
+    ttls: Option<Reader>,
 }
 
 fn bad(column: &str, cause: impl ToString) -> BadValue {
@@ -194,6 +235,12 @@ impl Layout for CassandraLayout {
         let ttls = reader(TTL, array(self.binding.ttl))?;
         let deletes = reader(DELETE, array(self.binding.delete))?;
         let (mut encoder, mut scratch) = (self.encoder(), Vec::new());
+        let (mut own_times, mut times) = (Vec::new(), Vec::new());
+        for column in self.header.columns().filter(|_| !self.binding.times.is_empty()) {
+            let own = self.binding.times.get(&column.name).copied().unwrap_or_default();
+            let ttls = own.ttl.map(|position| reader(TTL, array(Some(position)))).transpose()?;
+            own_times.push(OwnTimes { column, write_times: reader(TIMESTAMP, array(own.timestamp))?, ttls });
+        }
         for (row, &ordinal) in ordinals.iter().enumerate() {
             cursor.row = row;
             let write_time = self.write_time(write_times.get(row)).map_err(|cause| bad(TIMESTAMP, cause))?;
@@ -206,7 +253,16 @@ impl Layout for CassandraLayout {
                 let ttl = ttl.and_then(|ttl| self.checked_ttl(ttl.map_or(default, i32::from_be_bytes)));
                 statement.ttl = ttl.map_err(|cause| bad(TTL, cause))?;
             }
-            encoder.encode(statement, &mut cursor, |key, value| records.push(key, ordinal, value))?;
+            let emit = |key: &[u8], value: &[u8]| records.push(key, ordinal, value);
+            if own_times.is_empty() || statement.delete {
+                encoder.encode(statement, &mut cursor, emit)?;
+                continue;
+            }
+            times.clear();
+            for (index, own) in own_times.iter().enumerate() {
+                times.push(self.cell_times(&mut cursor, index, own, statement, &mut scratch)?);
+            }
+            cell_times::encode(&mut encoder, &self.header, (statement, &times), &mut cursor, emit)?;
         }
         Ok(())
     }
@@ -220,13 +276,20 @@ impl Layout for CassandraLayout {
         let options = MergerOptions { refuse_duplicates, samples: output.samples, seed: output.number.into() };
         let uploads = Uploads { output, checksums: RefCell::default() };
         let mut merger = Merger::new(&self.header, &self.table.options, &uploads, options);
+        let (now, mut expired) = (Utc::now().timestamp(), 0);
         while let Some(record) = records.next()? {
+            // Cassandra takes an expired cell for a tombstone, so it hides older values as it did where it came from.
+            if self.drops_expired {
+                expired += mutation::expired_cells(record.value, &self.header.epoch, now)?;
+            }
             merger.push(record.key, record.ordinal, record.value)?;
         }
         let merged = merger.finish()?;
 
         let mut files = Vec::new();
-        for (index, Finished { sstable, samples }) in merged.sstables.into_iter().enumerate() {
+        for (index, Finished { mut sstable, samples }) in merged.sstables.into_iter().enumerate() {
+            // Nor may such cells stop the load, which makes the same check.
+            sstable.first_expiry.take_if(|_| self.drops_expired);
             check_not_expired(&sstable, Utc::now())?;
             let checksums = uploads.checksums.borrow_mut().remove(&index).unwrap_or_default();
             let (bytes, details) =
@@ -234,7 +297,7 @@ impl Layout for CassandraLayout {
             let details = serde_json::to_value(details).map_err(Error::internal)?;
             files.push(StoreFile { path: path(output, index, Component::Data), bytes, details });
         }
-        Ok(Written { files, rows: merged.rows, merged: merged.merged })
+        Ok(Written { files, rows: merged.rows, merged: merged.merged, expired })
     }
 }
 
@@ -313,7 +376,14 @@ mod tests {
         let write = |minutes_ago| {
             let started = Utc::now() - TimeDelta::minutes(minutes_ago);
             let (spec, definition) = Default::default();
-            let planned = PlannedTable { spec, definition, write_time: started, started, time_zone: "UTC".into() };
+            let planned = PlannedTable {
+                spec,
+                definition,
+                write_time: started,
+                started,
+                time_zone: "UTC".into(),
+                reads_live: false,
+            };
             let layout = CassandraLayout::new(TableSchema::from_ddl(ddl, "ks").unwrap(), &planned, &rows.schema())?;
             let mut records = RecordBuffer::default();
             layout.encode(&rows, &[0], &mut records).unwrap();

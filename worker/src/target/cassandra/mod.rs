@@ -1,6 +1,7 @@
 //! Cassandra as a target.
 
 mod binding;
+mod cell_times;
 mod checks;
 mod convert;
 mod errors;
@@ -8,6 +9,7 @@ mod files;
 mod inspect;
 mod layout;
 mod load;
+mod standing;
 mod verify;
 
 use std::{
@@ -21,7 +23,7 @@ use async_trait::async_trait;
 use bulkload_cassandra::{
     cluster::Cluster,
     ring::{Node, Ring},
-    schema::TableSchema,
+    schema::{CqlType, TableSchema},
     verify::Replicas,
 };
 use bulkload_crds::{Cassandra, LoadSettings, Table, Verify};
@@ -100,14 +102,26 @@ impl Store for CassandraStore {
     }
 
     fn has_column(&self, table: &PlannedTable, name: &str) -> bool {
+        let column = crate::source::live::timed_column(name);
         let has = |schema: TableSchema| {
-            convert::find_name(name, schema.columns().map(|column| column.name.as_str())).is_some()
+            // A key has no times of its own.
+            let columns = schema.columns().filter(|own| column.is_none() || !own.is_key());
+            convert::find_name(column.unwrap_or(name), columns.map(|column| column.name.as_str())).is_some()
         };
-        Definition::of(table).is_ok_and(|definition| has(definition.schema))
+        table.takes_time(name) && Definition::of(table).is_ok_and(|definition| has(definition.schema))
     }
 
     fn layout(&self, table: &PlannedTable, columns: &Schema) -> Result<Arc<dyn Layout>> {
         Ok(Arc::new(CassandraLayout::new(Definition::of(table)?.schema, table, columns)?))
+    }
+
+    fn standing(
+        self: Arc<Self>,
+        table: &PlannedTable,
+        start: &[u8],
+        end: Option<&[u8]>,
+    ) -> Result<super::replace::Standing> {
+        standing::standing(self, table, start, end)
     }
 
     async fn shards(&self, table: &PlannedTable) -> Result<Vec<Shard>> {
@@ -187,8 +201,14 @@ impl CassandraStore {
     }
 }
 
+/// The array's first value as a column of this type would store it.
+pub fn serialise(array: &dyn arrow::array::Array, cql_type: &CqlType, zone: chrono_tz::Tz) -> Option<Vec<u8>> {
+    let (reader, mut bytes) = (convert::Reader::new(array).ok()?, Vec::new());
+    convert::Converter::new(zone).put(cql_type, reader.get(0), &mut bytes).ok()?.then_some(bytes)
+}
+
 /// As in CQL, a name is folded to lower case unless it is in double quotes.
-fn split_name(text: &str) -> Result<(String, String)> {
+pub fn split_name(text: &str) -> Result<(String, String)> {
     let name = |part: &str| {
         let quoted = part.strip_prefix('"').and_then(|part| part.strip_suffix('"'));
         let name = quoted.map_or_else(|| part.to_ascii_lowercase(), str::to_owned);

@@ -1,15 +1,20 @@
 //! Checks a SELECT's columns against the table, and decides how each family's cells are shuffled.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use arrow::datatypes::{DataType, Field, Schema};
 use itertools::Itertools;
 
 use super::{
+    cell_times::time_type,
     definition::{Definition, Family},
     values,
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    source::live::{TTL_OF, timed_column},
+    target::TimeColumns,
+};
 
 pub const ROW_KEY: &str = "rowkey";
 pub const TIMESTAMP: &str = "_timestamp";
@@ -34,8 +39,10 @@ pub struct FamilyColumns {
     /// By qualifier.
     pub fixed: Vec<(Vec<u8>, usize)>,
     pub map: Option<usize>,
-    /// Whether a row can have any number of cells here, through a map or through versions. Each cell is then a record
-    /// of its own, so that the shuffle sorts them. Otherwise they travel in their row's record.
+    /// By the position of the column whose times they are.
+    pub times: BTreeMap<usize, TimeColumns>,
+    /// Whether a row can have any number of cells here, through a map or through versions, or cells with times of their
+    /// own. Each cell is then a record, so that the shuffle sorts them. Otherwise they travel in their row's record.
     pub wide: bool,
 }
 
@@ -45,7 +52,8 @@ pub fn could_take(definition: &Definition, name: &str) -> bool {
 }
 
 impl Columns {
-    pub fn new(definition: Definition, schema: &Schema) -> Result<Self> {
+    /// With `replaces`, any row may be deleted.
+    pub fn new(definition: Definition, schema: &Schema, replaces: bool) -> Result<Self> {
         let position = |name| schema.index_of(name).ok();
         let row_key = position(ROW_KEY).ok_or_else(|| {
             let names = schema.fields().iter().map(|field| format!("`{}`", field.name())).join(", ");
@@ -58,13 +66,23 @@ impl Columns {
             ttl: position(TTL),
             delete: position(DELETE),
             families: families
-                .map(|(name, family)| FamilyColumns { name, family, fixed: Vec::new(), map: None, wide: false })
+                .map(|(name, family)| FamilyColumns {
+                    name,
+                    family,
+                    fixed: Vec::new(),
+                    map: None,
+                    times: BTreeMap::new(),
+                    wide: false,
+                })
                 .collect(),
             encodings: Vec::new(),
         };
         let mut seen = HashSet::new();
         for (position, field) in schema.fields().iter().enumerate() {
             let encoding = match seen.insert(field.name()) {
+                true if let Some(name) = timed_column(field.name()).filter(|name| name.contains(':')) => {
+                    columns.add_time(position, name, schema)
+                }
                 true => columns.add(position, field),
                 false => Err("there are two of this name".to_owned()),
             };
@@ -73,16 +91,17 @@ impl Columns {
         }
 
         // A row's delete is a marker in every family.
-        columns.families.retain(|family| columns.delete.is_some() || family.has_values());
-        if columns.families.is_empty() {
+        columns.families.retain(|family| replaces || columns.delete.is_some() || family.has_values());
+        if columns.delete.is_none() && !columns.families.iter().any(FamilyColumns::has_values) {
             return Err(Error::spec("there is nothing to write: name a column \"family:qualifier\""));
         }
         for target in &mut columns.families {
             target.family.refuse_if_encrypted(&target.name).map_err(Error::spec)?;
             target.fixed.sort();
             let has_versions = columns.timestamp.is_some() && target.family.versions > 1 && target.has_values();
-            target.wide = target.map.is_some() || has_versions;
-            target.family.settings.tags = columns.ttl.is_some();
+            target.wide = target.map.is_some() || has_versions || !target.times.is_empty();
+            target.family.settings.tags =
+                columns.ttl.is_some() || target.times.values().any(|times| times.ttl.is_some());
         }
         Ok(columns)
     }
@@ -100,20 +119,33 @@ impl Columns {
                 Utf8 | Binary | FixedSizeBinary(_) => return Ok(format!("the row key, {}", scalar(data_type)?)),
                 _ => (false, "text or binary: cast it to VARCHAR, or use to_bytes(…)", ""),
             },
-            TIMESTAMP => (
-                matches!(data_type, Timestamp(..) | Date32 | Date64 | Null),
-                "a timestamp: convert a number with to_timestamp_millis(…) or to_timestamp_seconds(…)",
-                "the cells' timestamp, in milliseconds",
-            ),
-            TTL => (
-                data_type.is_integer() || data_type.is_null(),
-                "a whole number of seconds: cast it to BIGINT",
-                "the cells' TTL, counted from their timestamp",
-            ),
+            TIMESTAMP => return check_time(data_type, false).map(|()| "the cells' timestamp, in milliseconds".into()),
+            TTL => return check_time(data_type, true).map(|()| "the cells' TTL, counted from their timestamp".into()),
             DELETE => (matches!(data_type, Boolean | Null), "a boolean: cast it to BOOLEAN", "deletes the row if true"),
             name => return self.add_value(position, name, data_type),
         };
         if fits { Ok(meaning.to_owned()) } else { Err(format!("its type is {data_type}, and it must be {wanted}")) }
+    }
+
+    /// Takes a write time or a TTL for the column `name`.
+    fn add_time(&mut self, position: usize, name: &str, schema: &Schema) -> Result<String, String> {
+        let (field, is_map) = (schema.field(position), |field: &Field| matches!(field.data_type(), DataType::Map(..)));
+        let (values, column) =
+            schema.column_with_name(name).ok_or_else(|| format!("the SELECT has no column `{name}`"))?;
+        if is_map(field) && !is_map(column) {
+            return Err(format!("it is a map, and `{name}` is not"));
+        }
+        let is_ttl = field.name().starts_with(TTL_OF);
+        check_time(time_type(field.data_type()), is_ttl)?;
+        // An unknown family is refused with the column itself.
+        if let Some(family) = self.families.iter_mut().find(|family| name.split(':').next() == Some(&family.name)) {
+            let times = family.times.entry(values).or_default();
+            *(if is_ttl { &mut times.ttl } else { &mut times.timestamp }) = Some(position);
+        }
+        Ok(format!(
+            "the {} of `{name}`",
+            if is_ttl { "seconds from the run's start to the expiry" } else { "timestamp" }
+        ))
     }
 
     fn add_value(&mut self, position: usize, name: &str, data_type: &DataType) -> Result<String, String> {
@@ -147,6 +179,17 @@ impl FamilyColumns {
     pub fn has_values(&self) -> bool {
         self.map.is_some() || !self.fixed.is_empty()
     }
+}
+
+fn check_time(data_type: &DataType, is_ttl: bool) -> Result<(), String> {
+    let wanted = match data_type {
+        DataType::Null => return Ok(()),
+        DataType::Timestamp(..) | DataType::Date32 | DataType::Date64 if !is_ttl => return Ok(()),
+        _ if !is_ttl => "a timestamp: convert a number with to_timestamp_millis(…) or to_timestamp_seconds(…)",
+        _ if data_type.is_integer() => return Ok(()),
+        _ => "a whole number of seconds: cast it to BIGINT",
+    };
+    Err(format!("its type is {data_type}, and it must be {wanted}"))
 }
 
 fn scalar(data_type: &DataType) -> Result<&'static str, String> {

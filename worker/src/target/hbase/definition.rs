@@ -197,7 +197,7 @@ mod tests {
         let refusal = |name, data_type| {
             let fields = [("rowkey", DataType::Utf8), (name, data_type)].map(|(name, of)| Field::new(name, of, true));
             let definition = Definition { families: families.clone().into() };
-            Columns::new(definition, &Schema::new(fields.to_vec())).err().map(|error| error.message)
+            Columns::new(definition, &Schema::new(fields.to_vec()), false).err().map(|error| error.message)
         };
         assert!(refusal("secret:q", DataType::Utf8).unwrap().contains("`secret` is encrypted"));
         assert!(refusal("_delete", DataType::Boolean).unwrap().contains("`secret` is encrypted"));

@@ -99,6 +99,9 @@ pub struct FamilyFile<'a> {
     /// That row's marker, until it is written.
     marker: Option<i64>,
     rows: u64,
+    /// Cells that expire before this are too late.
+    now: i64,
+    pub expired: u64,
 }
 
 impl<'a> FamilyFile<'a> {
@@ -116,13 +119,16 @@ impl<'a> FamilyFile<'a> {
             row: 0,
             marker: None,
             rows: 0,
+            now: if layout.drops_expired { chrono::Utc::now().timestamp_millis() } else { layout.started },
+            expired: 0,
         }
     }
 
     #[inline]
     pub fn put(&mut self, row: &Row, qualifier: &[u8], timestamp: i64, value: &[u8], ttl: Option<i64>) -> Result<()> {
-        if self.target.family.expiry(timestamp, ttl).is_some_and(|expiry| expiry < self.layout.started) {
-            return Err(self.expired(row, qualifier, timestamp, ttl));
+        if self.target.family.expiry(timestamp, ttl).is_some_and(|expiry| expiry < self.now) {
+            self.expired += 1;
+            return if self.layout.drops_expired { Ok(()) } else { Err(self.expired(row, qualifier, timestamp, ttl)) };
         }
         self.enter(row, qualifier)?;
         self.append(qualifier, timestamp, Kind::Put, value, ttl)

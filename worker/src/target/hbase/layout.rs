@@ -7,10 +7,11 @@ use arrow::{
     datatypes::Schema,
     record_batch::RecordBatch,
 };
-use bulkload_crds::{Nulls, OnDuplicate};
+use bulkload_crds::{Mode, Nulls, OnDuplicate};
 use bulkload_hbase::{MAX_ROW_BYTES, client::TableName, hfile::MAX_CELL_BYTES};
 
 use super::{
+    cell_times::CellTimes,
     columns::{Columns, FamilyColumns, ROW_KEY, TIMESTAMP, TTL},
     definition::Definition,
     merge,
@@ -37,19 +38,21 @@ pub struct HBaseLayout {
     pub started: i64,
     pub nulls_delete: bool,
     pub duplicates_fail: bool,
+    pub drops_expired: bool,
     /// How many rows have been encoded: see [`Stamp::turn`]. Only its order within one ordinal is ever used.
     turns: AtomicI64,
 }
 
 impl HBaseLayout {
     pub fn new(table: &PlannedTable, schema: &Schema) -> Result<Self> {
-        let columns = Columns::new(Definition::of(table)?, schema)?;
+        let columns = Columns::new(Definition::of(table)?, schema, table.spec.mode == Mode::Replace)?;
         let (write_time, started) = (table.write_time.timestamp_millis(), table.started.timestamp_millis());
         if !(0..=LATEST_TIMESTAMP).contains(&write_time) {
             return Err(Error::spec("HBase has no times before 1970").at("writeTime"));
         }
         for target in columns.families.iter().filter(|target| columns.timestamp.is_none() && target.has_values()) {
-            if target.family.expiry(write_time, None).is_some_and(|expiry| expiry < started) {
+            let has_own_timestamps = target.times.values().any(|times| times.timestamp.is_some());
+            if !has_own_timestamps && target.family.expiry(write_time, None).is_some_and(|expiry| expiry < started) {
                 return Err(Error::spec(format!(
                     "every cell would arrive already expired: the TTL of the family `{}` has run out for the write \
                      time {}; set `writeTime` or select a `{TIMESTAMP}`",
@@ -64,6 +67,7 @@ impl HBaseLayout {
             started,
             nulls_delete: table.spec.nulls == Nulls::Delete,
             duplicates_fail: table.spec.on_duplicate == OnDuplicate::Fail,
+            drops_expired: table.reads_live,
             turns: AtomicI64::new(0),
         })
     }
@@ -132,11 +136,14 @@ impl Layout for HBaseLayout {
 
             let route_length = key.len();
             for (position, cells) in &wide {
-                for (qualifier, bytes) in cells.of(row).filter(|(_, bytes)| bytes.is_some() || self.nulls_delete) {
+                for (qualifier, bytes, times, entry) in
+                    cells.of(row).filter(|cell| cell.1.is_some() || self.nulls_delete)
+                {
+                    let stamp = times.stamp(stamp, (row, entry), self.write_time, self.started);
                     key.truncate(route_length);
                     key.extend_from_slice(&position.to_be_bytes());
                     record::escape(qualifier, &mut key);
-                    if stamps.timestamps.is_some() {
+                    if stamps.timestamps.is_some() || cells.has_times {
                         key.extend_from_slice(&(!stamp.timestamp.unwrap_or(self.write_time)).to_be_bytes());
                     }
                     value.clear();
@@ -183,6 +190,9 @@ impl Stamps {
 struct FamilyCells<'a> {
     fixed: Vec<(&'a [u8], BinaryArray)>,
     map: Option<Entries<'a>>,
+    /// One for each of `fixed`, and then the map's.
+    times: Vec<CellTimes>,
+    has_times: bool,
 }
 
 struct Entries<'a> {
@@ -200,19 +210,26 @@ impl<'a> FamilyCells<'a> {
             Ok((qualifier.as_slice(), values))
         };
         let map = |position| Entries::new(rows.column(position).as_map()).map_err(bad(name(position)));
+        let times = |position| CellTimes::new(family.times.get(&position).copied().unwrap_or_default(), position, rows);
+        let positions = family.fixed.iter().map(|(_, position)| *position).chain(family.map);
         Ok(Self {
+            times: positions.map(times).collect::<Result<_, BadValue>>()?,
+            has_times: !family.times.is_empty(),
             fixed: family.fixed.iter().map(fixed).collect::<Result<_, BadValue>>()?,
             map: family.map.map(map).transpose()?,
         })
     }
 
     /// A map's entry comes after a named column, and so wins over one with its qualifier.
-    fn of(&self, row: usize) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        let fixed = self.fixed.iter().map(move |(qualifier, values)| (*qualifier, bytes_at(values, row)));
+    /// Each cell comes with its column's times and its place among the map's entries.
+    fn of(&self, row: usize) -> impl Iterator<Item = (&[u8], Option<&[u8]>, &CellTimes, usize)> {
+        let fixed = self.fixed.iter().zip(&self.times);
+        let fixed = fixed.map(move |((qualifier, values), times)| (*qualifier, bytes_at(values, row), times, 0));
         let entries = self.map.iter().filter(move |entries| entries.map.is_valid(row)).flat_map(move |entries| {
             let offsets = entries.map.value_offsets();
             let range = (offsets[row] - offsets[0]) as usize..(offsets[row + 1] - offsets[0]) as usize;
-            range.map(|entry| (entries.qualifiers.value(entry), bytes_at(&entries.values, entry)))
+            let times = &self.times[self.fixed.len()];
+            range.map(move |entry| (entries.qualifiers.value(entry), bytes_at(&entries.values, entry), times, entry))
         });
         fixed.chain(entries)
     }
@@ -236,7 +253,7 @@ fn bytes_at(values: &BinaryArray, row: usize) -> Option<&[u8]> {
     values.is_valid(row).then(|| values.value(row))
 }
 
-fn bad(column: &str) -> impl Fn(String) -> BadValue {
+pub fn bad(column: &str) -> impl Fn(String) -> BadValue {
     move |cause| BadValue { column: column.to_owned(), cause }
 }
 
@@ -259,7 +276,7 @@ fn row_keys(array: &ArrayRef) -> Result<BinaryArray, BadValue> {
     Ok(keys)
 }
 
-fn timestamps(array: &ArrayRef) -> Result<Int64Array, String> {
+pub fn timestamps(array: &ArrayRef) -> Result<Int64Array, String> {
     let millis = values::millis(array)?;
     match millis.iter().flatten().find(|millis| !(0..=LATEST_TIMESTAMP).contains(millis)) {
         Some(millis) => Err(format!("{millis} ms from 1970 is outside the years 1970 to 9999")),
@@ -268,7 +285,7 @@ fn timestamps(array: &ArrayRef) -> Result<Int64Array, String> {
 }
 
 /// From seconds to milliseconds.
-fn ttls(array: &ArrayRef) -> Result<Int64Array, String> {
+pub fn ttls(array: &ArrayRef) -> Result<Int64Array, String> {
     values::integers(array)?.try_unary(|seconds| match i32::try_from(seconds) {
         Ok(1..) => Ok(seconds * 1000),
         _ => Err(format!("a TTL is from 1 to {} seconds, or NULL for none, and not {seconds}", i32::MAX)),

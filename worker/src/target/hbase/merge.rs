@@ -25,6 +25,9 @@ pub fn write(layout: &HBaseLayout, records: &mut dyn Records, output: &Output<'_
         if merger.route.is_empty() || !record.key.starts_with(&merger.route) {
             merger.end_row()?;
             merger.start_row(&record);
+            written.rows += u64::from(merger.phase == Phase::First);
+        } else if record.key.len() == merger.route.len() && merger.phase == Phase::Cells {
+            merger.hold_first(&record);
             written.rows += 1;
         } else if record.key.len() == merger.route.len() {
             merger.merge_row_record(&record)?;
@@ -35,6 +38,7 @@ pub fn write(layout: &HBaseLayout, records: &mut dyn Records, output: &Output<'_
     }
     merger.end_row()?;
     for file in merger.files {
+        written.expired += file.expired;
         written.files.extend(file.finish()?);
     }
     Ok(written)
@@ -89,7 +93,7 @@ enum Phase {
     First,
     /// Its records are in `slots`.
     Merging,
-    /// Its row records have been written.
+    /// Its row records have been written, or it has had only a sweep.
     Cells,
 }
 
@@ -133,8 +137,17 @@ impl<'a> Merger<'a> {
         record::unescape(record.key, &mut self.row.key);
         self.row.number += 1;
         self.row.counted.set(false);
-        (self.row.deleted, self.delete, self.phase) = (None, None, Phase::First);
-        self.first.0 = record.ordinal;
+        (self.row.deleted, self.delete) = (None, None);
+        if record.value == record::SWEEP {
+            self.row.deleted = tick_before(self.layout.write_time);
+        } else {
+            self.hold_first(record);
+        }
+    }
+
+    #[inline]
+    fn hold_first(&mut self, record: &Record<'_>) {
+        (self.first.0, self.phase) = (record.ordinal, Phase::First);
         record.value.clone_into(&mut self.first.1);
     }
 

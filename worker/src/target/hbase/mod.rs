@@ -8,6 +8,7 @@
 //! verify  verify
 //! ```
 
+mod cell_times;
 mod columns;
 mod definition;
 mod file;
@@ -20,6 +21,7 @@ mod record;
 mod recut;
 mod room;
 mod sample;
+mod standing;
 mod values;
 mod verify;
 
@@ -33,7 +35,12 @@ use bulkload_hbase::{
     hfile::{self, ZstdFraming},
 };
 
-use self::{definition::Definition, hdfs::Hdfs, layout::HBaseLayout, probe::Prober, room::Room};
+pub use self::{
+    columns::ROW_KEY,
+    definition::{Definition, Family},
+    record::{escape, escaped_prefix},
+};
+use self::{hdfs::Hdfs, layout::HBaseLayout, probe::Prober, room::Room};
 use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, StoreFile, Throttle, Verified};
 use crate::{
     access::Access,
@@ -43,9 +50,9 @@ use crate::{
 };
 
 /// Long enough for a region to move. Someone is waiting for plan's verdict.
-const PLAN_PATIENCE: Duration = Duration::from_secs(10);
+pub const PLAN_PATIENCE: Duration = Duration::from_secs(10);
 /// Long enough for a dead server's regions to open elsewhere.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn open(spec: &HBase, load: &LoadSettings, access: &Access) -> Result<Arc<dyn Store>> {
     let zstd_framing = spec.zstd_framing.map(|framing| match framing {
@@ -90,13 +97,7 @@ impl HBaseStore {
     async fn describe_live(&self, name: &TableName, staging: Option<&Location>) -> Result<Definition> {
         let client = self.client(PLAN_PATIENCE)?;
         let in_plan = |error| connect::hbase::first_contact_error(&self.spec, error);
-        let families = match client.families(name).await {
-            Err(client::Error::NoTable(_)) => return Err(no_table(&client, name).await.unwrap_or_else(in_plan)),
-            families => families.map_err(in_plan)?,
-        };
-        if !client.is_enabled(name).await.map_err(in_plan)? {
-            return Err(Error::spec(format!("the table `{name}` is disabled")).at("name"));
-        }
+        let families = enabled_families(&self.spec, &client, name, "name").await?;
         let mut definition = Definition::from_cluster(&families, self.default_framing())?;
         let table = client.table(name.clone());
         table.regions().await.map_err(in_plan)?;
@@ -132,11 +133,22 @@ impl Store for HBaseStore {
     }
 
     fn has_column(&self, table: &PlannedTable, name: &str) -> bool {
-        Definition::of(table).is_ok_and(|definition| columns::could_take(&definition, name))
+        let column = crate::source::live::timed_column(name).unwrap_or(name);
+        table.takes_time(name) && Definition::of(table).is_ok_and(|definition| columns::could_take(&definition, column))
     }
 
     fn layout(&self, table: &PlannedTable, columns: &Schema) -> Result<Arc<dyn Layout>> {
         Ok(Arc::new(HBaseLayout::new(table, columns)?))
+    }
+
+    fn standing(
+        self: Arc<Self>,
+        table: &PlannedTable,
+        start: &[u8],
+        end: Option<&[u8]>,
+    ) -> Result<super::replace::Standing> {
+        let live = self.client(PATIENCE)?.table(table_name(&table.spec)?);
+        Ok(standing::standing(live, table.write_time.timestamp_millis(), start, end))
     }
 
     async fn shards(&self, table: &PlannedTable) -> Result<Vec<Shard>> {
@@ -181,6 +193,29 @@ fn table_name(table: &Table) -> Result<TableName> {
     table.name.parse().map_err(|cause| Error::spec(format!("`{}` is not valid: {cause}", table.name)).at("name"))
 }
 
+/// The families of a table that is to be read.
+pub async fn readable_families(spec: &HBase, client: &Client, name: &TableName) -> Result<Definition> {
+    Definition::from_cluster(&enabled_families(spec, client, name, "table").await?, ZstdFraming::HBase)
+}
+
+/// `field` holds the table's name in the spec.
+async fn enabled_families(
+    spec: &HBase,
+    client: &Client,
+    name: &TableName,
+    field: &str,
+) -> Result<Vec<client::FamilyDescriptor>> {
+    let in_plan = |error| connect::hbase::first_contact_error(spec, error);
+    let families = match client.families(name).await {
+        Err(client::Error::NoTable(_)) => return Err(no_table(client, name).await.map_err(in_plan)?.at(field)),
+        families => families.map_err(in_plan)?,
+    };
+    if !client.is_enabled(name).await.map_err(in_plan)? {
+        return Err(Error::spec(format!("the table `{name}` is disabled")).at(field));
+    }
+    Ok(families)
+}
+
 /// Says which half of the name is wrong, and what may have been meant.
 async fn no_table(client: &Client, name: &TableName) -> client::Result<Error> {
     let mut message = if client.namespaces().await?.iter().any(|namespace| namespace == name.namespace()) {
@@ -195,7 +230,7 @@ async fn no_table(client: &Client, name: &TableName) -> client::Result<Error> {
     if let Some((_, table)) = near.min_by_key(|(distance, _)| *distance) {
         message += &format!("; did you mean `{table}`?");
     }
-    Ok(Error::spec(message).at("name"))
+    Ok(Error::spec(message))
 }
 
 /// `reason` is for a fault in the file's content.

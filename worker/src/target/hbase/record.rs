@@ -11,6 +11,8 @@
 //! stamp         flags (1) | timestamp (8) | TTL (8) | turn (8), each only if its flag is set
 //! ```
 
+/// The value of a row record that deletes what the row held before the run. It comes before the row's other records.
+pub const SWEEP: &[u8] = &[];
 const DELETE: u8 = 1;
 const HAS_TIMESTAMP: u8 = 2;
 const HAS_TTL: u8 = 4;

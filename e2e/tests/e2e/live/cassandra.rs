@@ -1,0 +1,94 @@
+//! Counts and queries of Cassandra tables.
+
+use bulkload_e2e::cassandra::{Cassandra, text};
+
+use super::*;
+
+pub fn count(keyspace: &Keyspace, table: &str) -> Command {
+    count_command("--cassandra", &keyspace.cluster.contacts[0], &format!("{}.{table}", keyspace.name))
+}
+
+/// Fills `t (k, c, n)` with `n` from 0, ten rows to a partition.
+pub fn fill(keyspace: &Keyspace, rows: usize) {
+    keyspace.query("CREATE TABLE $ks.t (k int, c int, n bigint, s text STATIC, PRIMARY KEY (k, c))");
+    let insert = format!("INSERT INTO {}.t (k, c, n) VALUES (?, ?, ?)", keyspace.name);
+    let row = |n: usize| (insert.clone(), [n / 10, n % 10, n].map(|value| Some(value.to_string())).into());
+    keyspace.cluster.write(&(0..rows).map(row).collect::<Vec<_>>());
+}
+
+#[test]
+fn counts_and_totals_are_the_java_drivers_whatever_is_deleted_expired_or_replaced() {
+    for cluster in [Cassandra::v5(), Cassandra::v4()] {
+        let keyspace = cluster.keyspace();
+        fill(&keyspace, 2000);
+        keyspace.flush("t");
+        for change in [
+            "DELETE FROM $ks.t WHERE k = 3",
+            "DELETE FROM $ks.t WHERE k = 4 AND c > 6",
+            "DELETE n FROM $ks.t WHERE k = 5 AND c = 0",
+            "UPDATE $ks.t SET n = -1 WHERE k = 6 AND c = 0",
+            "INSERT INTO $ks.t (k, s) VALUES (-1, 'only a static')",
+            "INSERT INTO $ks.t (k, c, n) VALUES (-2, 0, 9) USING TTL 1",
+        ] {
+            keyspace.query(change);
+        }
+        while !keyspace.query("SELECT n FROM $ks.t WHERE k = -2").is_empty() {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        let java = keyspace.query("SELECT count(*) AS rows, sum(n) AS total FROM $ks.t");
+        let [rows, total] = ["rows", "total"].map(|column| text(&java[0], column).parse::<usize>().unwrap());
+        assert_eq!(rows, 1988);
+
+        assert_eq!(number(&mut count(&keyspace, "t")), rows);
+        assert_eq!(number(count(&keyspace, "t").args(["--consistency", "local_one"])), rows);
+        let load = reading(cassandra_source(&keyspace, "t"));
+        assert_eq!(
+            query(&load, "SELECT count(*) AS rows, sum(n) AS total FROM t"),
+            json!([{"rows": rows, "total": total}])
+        );
+        assert_eq!(
+            query(&load, "SELECT * FROM t WHERE k = 6 AND c < 1"),
+            json!([{"k": 6, "c": 0, "s": null, "n": -1}])
+        );
+    }
+}
+
+#[test]
+fn decimals_and_counters_add_up_and_a_misfit_names_its_key() {
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query("CREATE TABLE $ks.sales (shop text, id int, price decimal, PRIMARY KEY ((shop, id)))");
+    keyspace.query("CREATE TABLE $ks.hits (page text PRIMARY KEY, hits counter)");
+    for (id, price) in [(1, "1.5"), (2, "2.25"), (3, "0.001")] {
+        keyspace.query(&format!("INSERT INTO $ks.sales (shop, id, price) VALUES ('a', {id}, {price})"));
+        keyspace.query(&format!("UPDATE $ks.hits SET hits = hits + {id} WHERE page = 'p{}'", id % 2));
+    }
+    assert_eq!(query(&reading(cassandra_source(&keyspace, "hits")), "SELECT sum(hits) AS n FROM t"), json!([{"n": 6}]));
+    let priced = |declared| reading(with(cassandra_source(&keyspace, "sales"), "columns", json!({"price": declared})));
+    let total = "SELECT sum(price)::text AS total FROM t";
+    assert_eq!(query(&priced("decimal(9,3)"), total), json!([{"total": "3.751"}]));
+    let phrases = ["row `shop = 'a', id = 3`", "column price", "0.001 does not fit"];
+    assert_refused(&mut query_command(&priced("decimal(9,2)"), total), &phrases);
+    // Only that partition is read, so the misfit is not met.
+    assert_eq!(
+        query(&priced("decimal(9,2)"), &format!("{total} WHERE shop = 'a' AND id = 2")),
+        json!([{"total": "2.25"}])
+    );
+
+    assert_refused(&mut query_command(&priced("date"), total), &["columns.price", "cast it in the SQL"]);
+    assert_refused(
+        count(&keyspace, "sales").args(["--connection", "{credentialsSecret: x}"]).env("BULKLOAD_SECRETS", "."),
+        &["Secret `x`"],
+    );
+    assert_refused(&mut count(&keyspace, "sale"), &["there is no table `sale`", "hits, sales"]);
+    assert_refused(count(&keyspace, "sales").args(["--datacenter", "far"]), &["no replica in `far`"]);
+}
+
+#[test]
+fn a_table_that_goes_in_mid_scan_fails_the_query() {
+    let keyspace = Cassandra::v5().keyspace();
+    fill(&keyspace, 1000);
+    let (_load, scan) = Stalled::start(cassandra_source(&keyspace, "t"), "n", 10_000);
+    keyspace.query("DROP TABLE $ks.t");
+    let (rows, log) = scan.finish();
+    assert!(rows.is_none() && log.contains("tokens"), "{log}");
+}

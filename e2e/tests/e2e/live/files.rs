@@ -1,0 +1,96 @@
+//! Queries of files, and files as a target.
+
+use super::*;
+
+const SALES: &str = "id,shop,cents\n1,a,5\n2,b,9223372036854775807\n3,a,7\n4,\"\",\n5,\"x,\"\"y\"\"\",-1\n";
+
+fn sales(targets: Value) -> Load {
+    let source = json!({"name": "t", "uri": "t/", "columns": {"id": "int", "cents": "bigint"}, "minRecords": 0});
+    project(json!({"sources": [source], "targets": targets, "workers": {"taskSize": "1Ki"}})).with("t/1.csv", SALES)
+}
+
+fn exporting(format: &str, select: &str) -> Load {
+    sales(
+        json!([{"name": "out", "files": {"uri": "out", "format": format}, "tables": [{"name": "rows", "select": select}]}]),
+    )
+}
+
+fn published(load: &Load) -> Vec<String> {
+    let entries = fs::read_dir(load.folder().join("out/rows")).unwrap();
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn a_query_takes_any_select_and_keeps_integers_exact() {
+    let load = sales(json!([])).with("t/2.csv", "id,shop,cents\n6,b,1\n");
+    for (sql, rows) in [
+        ("SELECT id FROM t ORDER BY cents DESC NULLS LAST LIMIT 2", json!([{"id": 2}, {"id": 3}])),
+        ("SELECT count(*) AS n FROM t one JOIN t other USING (shop)", json!([{"n": 10}])),
+        ("SELECT max(n) AS n FROM (SELECT row_number() OVER (PARTITION BY shop) AS n FROM t)", json!([{"n": 2}])),
+        ("SELECT id FROM t WHERE cents = (SELECT sum(cents) - 5 FROM t WHERE shop = 'a')", json!([{"id": 3}])),
+        (
+            "SELECT shop, sum(cents) AS n FROM t WHERE shop = 'a' GROUP BY ROLLUP (shop) ORDER BY shop",
+            json!([{"shop": "a", "n": 12}, {"shop": null, "n": 12}]),
+        ),
+        ("SELECT * FROM t WHERE _file LIKE '%2.csv'", json!([{"id": 6, "shop": "b", "cents": 1}])),
+    ] {
+        assert_eq!(query(&load, sql), rows, "{sql}");
+    }
+    let table = output(load.command(&["query"]).arg("SELECT cents FROM t WHERE id = 4"));
+    assert_eq!(table, "+-------+\n| cents |\n+-------+\n| NULL  |\n+-------+\n");
+    for (sql, phrase) in [
+        ("SELECT sum(cents) FROM t", "range"),
+        ("SELECT id FROM t WHERE id < (SELECT max(cents + 1) FROM t)", "verflow"),
+        ("SELECT max(n) FROM (SELECT sum(cents) OVER () AS n FROM t)", "range"),
+        ("DROP TABLE t", "exactly one SELECT"),
+        ("SELECT * FROM u", "no source `u`"),
+    ] {
+        assert_refused(&mut query_command(&load, sql), &[phrase]);
+    }
+    load.write("t/3.csv", "id,shop,cents\nseven,c,1\n");
+    assert_refused(&mut query_command(&load, "SELECT count(id) FROM t"), &["3.csv, line 2, column id"]);
+}
+
+#[test]
+fn csv_parts_hold_the_rows_in_source_order_and_replace_an_earlier_runs() {
+    let many = (6..2000).fold("id,shop,cents\n".to_owned(), |csv, id| csv + &format!("{id},s,{id}\n"));
+    let load = exporting("csv", "SELECT * FROM t").with("t/2.csv", &many).with("out/rows/notes.txt", "not ours");
+    assert_eq!(load.run().table("rows")["written"], 1999);
+    let parts = published(&load).split_off(2);
+    let lines = |part| {
+        fs::read_to_string(load.folder().join("out/rows").join(part)).unwrap().split_off("id,shop,cents\n".len())
+    };
+    assert!(parts.len() > 1, "{parts:?}");
+    assert_eq!(
+        format!("id,shop,cents\n{}", parts.iter().map(lines).collect::<String>()),
+        format!("{SALES}{}", &many[14..])
+    );
+
+    load.write("t/1.csv", "id,shop,cents\n");
+    load.write("t/2.csv", "id,shop,cents\n");
+    load.run();
+    assert_eq!(published(&load), ["_SUCCESS", "notes.txt", "part-00001.csv"]);
+    assert_eq!(lines(&"part-00001.csv".to_owned()), "");
+    exporting("csv", "SELECT [id] AS ids FROM t").assert_fails(&["column `ids`", "to_json"]);
+}
+
+#[test]
+fn parquet_parts_of_totals_are_read_by_pyarrow() {
+    let read = |select| {
+        let load = exporting("parquet", select);
+        load.run();
+        let script = "import json, pyarrow.parquet as p; print(json.dumps(p.read_table('out/rows').to_pylist()))";
+        json_lines(&output(Command::new("python3").args(["-c", script]).current_dir(load.folder()))).remove(0)
+    };
+    assert_eq!(
+        read("SELECT array_agg(id) AS ids, shop, map(['n'], [count(*)]) AS m FROM t WHERE id < 5 GROUP BY shop"),
+        json!([
+            {"ids": [4], "shop": "", "m": [["n", 1]]},
+            {"ids": [1, 3], "shop": "a", "m": [["n", 2]]},
+            {"ids": [2], "shop": "b", "m": [["n", 1]]},
+        ])
+    );
+    assert_eq!(read("SELECT count(*) AS rows FROM t"), json!([{"rows": 5}]));
+}

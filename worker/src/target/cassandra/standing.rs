@@ -1,0 +1,100 @@
+//! The table's live rows, for `mode: replace`.
+
+use std::sync::Arc;
+
+use bulkload_cassandra::{
+    cluster::scan::{Consistency, MAX_PAGE_ROWS, Page, ScanSettings},
+    mutation::{self, Encoder, Part, Statement, Values},
+    schema::{Column, quote},
+    sstable::Header,
+    token::Token,
+};
+use itertools::Itertools;
+
+use super::{CassandraStore, Definition, layout};
+use crate::{
+    error::{Error, Result},
+    prefetch::{Feed, Prefetch},
+    target::{
+        PlannedTable,
+        replace::{Standing, StandingRow},
+    },
+};
+
+/// The rows from the route `start` up to `end`.
+pub fn standing(
+    store: Arc<CassandraStore>,
+    table: &PlannedTable,
+    start: &[u8],
+    end: Option<&[u8]>,
+) -> Result<Standing> {
+    let definition = Definition::of(table)?;
+    let header = Header::new(&definition.schema, |_| false, layout::epoch(table, false)?);
+    let token =
+        |route: &[u8]| route.first_chunk().map_or(Token::MIN, |route| Token::from_be_bytes(*route) ^ Token::MIN);
+    let tokens = token(start)..=end.map_or(Token::MAX, |end| token(end).saturating_sub(1));
+    let write_time = table.write_time.timestamp_micros();
+
+    // Only a record's key depends on its partition.
+    let any_partition = Key(&vec![Some(&[0][..]); header.partition_key.len()]);
+    let mut sweep = Vec::new();
+    delete(&mut Encoder::new(&header, false, false), any_partition, write_time, |_, value| sweep = value.into())?;
+
+    let rows = Prefetch::start(async move |feed: Feed<_>| {
+        let (cluster, ring) = (store.cluster().await?, store.ring(&definition).await?);
+        // The table may have gained columns since plan, and a row lives by those too.
+        let schema = store.unchanged_table(&definition, None).await?.schema;
+        let time = |column: &Column| match column.cql_type.is_multi_cell() {
+            true => cluster.times_collections().then(|| format!("maxwritetime({})", quote(&column.name))),
+            false => Some(format!("writetime({})", quote(&column.name))),
+        };
+        let key = header.columns().map(|column| quote(&column.name));
+        let settings = ScanSettings {
+            selectors: key.chain(schema.regulars.iter().filter_map(time)).collect(),
+            ttls: Vec::new(),
+            consistency: Consistency::LocalQuorum,
+            datacenter: ring.datacenter_of(&store.settings.contact_points).await.into(),
+            most_page_rows: MAX_PAGE_ROWS,
+        };
+        let mut pages = cluster.prepare_scan(&schema, settings).await?.pages(cluster, &ring, tokens);
+        while let Some(page) = pages.next().await? {
+            feed.send(rows(&page, &header, write_time)?).await?;
+        }
+        Ok(())
+    });
+    Ok(Standing { rows, sweep, leaves_row: |record, _| Some(!mutation::is_delete(record.value)) })
+}
+
+fn rows(page: &Page, header: &Header, write_time: i64) -> Result<Vec<StandingRow>> {
+    let (mut encoder, values) = (Encoder::new(header, false, false), page.values().collect_vec());
+    let row = |values: &[Option<&[u8]>]| {
+        let (key, times) = values.split_at(header.columns().count());
+        let mut times = times.iter().flatten().filter_map(|time| time.first_chunk().copied().map(i64::from_be_bytes));
+        let mut row = StandingRow { key: Vec::new(), sweep_length: 0, is_newer: times.any(|time| time >= write_time) };
+        delete(&mut encoder, Key(key), write_time, |key, _| row.key = key.into())?;
+        delete(&mut encoder, Key(&key[..header.partition_key.len()]), write_time, |key, _| {
+            row.sweep_length = key.len()
+        })?;
+        Ok(row)
+    };
+    values.chunks(page.width).map(row).collect()
+}
+
+fn delete(encoder: &mut Encoder<'_>, mut key: Key<'_>, write_time: i64, emit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+    encoder
+        .encode(Statement { write_time: write_time - 1, ttl: 0, delete: true }, &mut key, emit)
+        .map_err(Error::internal)
+}
+
+/// A primary key's values. Those after it are NULL.
+struct Key<'a>(&'a [Option<&'a [u8]>]);
+
+impl Values for Key<'_> {
+    fn put(&mut self, index: usize, out: &mut Vec<u8>) -> Result<bool, String> {
+        Ok(self.0.get(index).copied().flatten().map(|value| out.extend_from_slice(value)).is_some())
+    }
+
+    fn part(&self) -> Part {
+        Part::Further
+    }
+}

@@ -1,0 +1,167 @@
+//! Plain Parquet or CSV files as a target.
+//!
+//! Write leaves a table's parts in staging, and load publishes them:
+//!
+//! ```text
+//! <uri>/<table>/part-00001.parquet    in source order, or for a GROUP BY in the order of the group columns
+//! <uri>/<table>/_SUCCESS              absent while the parts change
+//! ```
+
+mod csv;
+mod layout;
+
+use std::{collections::HashSet, io::Write, sync::Arc};
+
+use arrow::datatypes::Schema;
+use async_trait::async_trait;
+use bulkload_crds::{Files, S3, Table, Verify};
+use bytes::Bytes;
+use chrono::DateTime;
+use chrono_tz::Tz;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+
+use self::layout::{Details, FilesLayout, PART_PREFIX};
+use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, StoreFile, Throttle, Verified};
+use crate::{
+    access::Access,
+    error::{At, Error, Reason, Result},
+    source::{live, template},
+    stage::blocking,
+    staging::{attempt_name, path_segment},
+    storage::Location,
+};
+
+const MARKER: &str = "_SUCCESS";
+/// To the limits of `load`, the whole target is one node.
+const NODE: &str = "files";
+/// Each holds the buffers of an upload.
+const COPIES_AT_ONCE: usize = 4;
+
+pub struct FilesStore {
+    pub spec: Files,
+    /// The spec's settings, unless the target has its own.
+    pub s3: Option<S3>,
+    pub access: Access,
+    /// Only plan looks at it.
+    pub slot: DateTime<Tz>,
+}
+
+impl FilesStore {
+    /// A table's definition is the URI with its templates filled in.
+    async fn folder(&self, definition: &serde_json::Value, table: &Table) -> Result<Location> {
+        let uri = definition.as_str().ok_or_else(|| Error::internal("the plan has no URI"))?;
+        Ok(Location::open(uri, self.s3.as_ref(), &self.access).await.at("files.uri")?.child(path_segment(&table.name)))
+    }
+}
+
+#[async_trait]
+impl Store for FilesStore {
+    fn has_cluster(&self) -> bool {
+        true
+    }
+
+    async fn describe(&self, table: &Table, scratch: Option<&Location>) -> Result<serde_json::Value> {
+        if *table != (Table { name: table.name.clone(), select: table.select.clone(), ..Table::default() }) {
+            return Err(Error::spec(
+                "a table of files has only `name` and `select`; each run replaces all of its parts",
+            ));
+        }
+        let definition = template::expand(&self.spec.uri, self.slot).at("files.uri")?.into();
+        let folder = self.folder(&definition, table).await?;
+        if scratch.is_some() {
+            let probe = folder.child(format!("_probe-{}", attempt_name()));
+            probe.put(Bytes::new()).await.at("files.uri")?;
+            probe.remove().await.at("files.uri")?;
+        }
+        Ok(definition)
+    }
+
+    fn has_column(&self, _: &PlannedTable, name: &str) -> bool {
+        !live::is_cell_time(name)
+    }
+
+    fn layout(&self, table: &PlannedTable, columns: &Schema) -> Result<Arc<dyn Layout>> {
+        Ok(Arc::new(FilesLayout::new(&table.spec.name, self.spec.format, columns, None)?))
+    }
+
+    fn grouped_layout(&self, table: &PlannedTable, columns: &Schema, groups: Vec<usize>) -> Result<Arc<dyn Layout>> {
+        Ok(Arc::new(FilesLayout::new(&table.spec.name, self.spec.format, columns, Some(groups))?))
+    }
+
+    async fn shards(&self, _: &PlannedTable) -> Result<Vec<Shard>> {
+        Ok(vec![Shard { start: Vec::new(), server: String::new() }])
+    }
+
+    async fn place(&self, _: &PlannedTable, files: &[StoreFile]) -> Result<Vec<Vec<String>>> {
+        Ok(vec![vec![NODE.into()]; files.len()])
+    }
+
+    async fn load(&self, delivery: &Delivery<'_>, throttle: &Throttle) -> Result<Loaded> {
+        let folder = self.folder(&delivery.table.definition, &delivery.table.spec).await?;
+        for file in delivery.files {
+            delivery.root.child(&file.path).check(file.bytes, details(file)?.checksum).await?;
+        }
+        folder.child(MARKER).remove().await?;
+        let copies: Vec<_> = delivery
+            .files
+            .iter()
+            .map(|file| copy(delivery.root.child(&file.path), folder.child(name(file)), file.bytes, throttle))
+            .collect();
+        stream::iter(copies).buffer_unordered(COPIES_AT_ONCE).try_collect::<()>().await?;
+
+        let own: HashSet<_> = delivery.files.iter().map(name).collect();
+        let (prefix, mut parts) = (folder.child(""), folder.child(PART_PREFIX).list());
+        while let Some(part) = parts.try_next().await? {
+            if part.key.strip_prefix(prefix.key()).is_some_and(|name| layout::is_part(name) && !own.contains(name)) {
+                folder.at(part.key).remove().await?;
+            }
+        }
+        folder.child(MARKER).put(Bytes::new()).await?;
+        Ok(Loaded {
+            nodes: Vec::new(),
+            notes: vec![format!("the files of {} are in {folder}", delivery.table.spec.name)],
+        })
+    }
+
+    async fn verify(&self, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
+        let (folder, mut verified) =
+            (self.folder(&delivery.table.definition, &delivery.table.spec).await?, Verified::default());
+        for (index, file) in delivery.files.iter().enumerate() {
+            let (part, Details { checksum, cells }) = (folder.child(name(file)), details(file)?);
+            if part.head().await?.is_none_or(|found| found.size != file.bytes) {
+                return Err(Error::new(Reason::VerificationFailed, "it is missing, or has another size").at(part));
+            }
+            if depth == Verify::Full || index == 0 {
+                part.check(file.bytes, checksum).await.map_err(|error| match error.reason {
+                    Reason::CorruptStaging => Error { reason: Reason::VerificationFailed, ..error },
+                    _ => error,
+                })?;
+                verified.matched += cells;
+            }
+        }
+        Ok(verified)
+    }
+}
+
+fn name(file: &StoreFile) -> &str {
+    file.path.rsplit('/').next().unwrap_or_default()
+}
+
+fn details(file: &StoreFile) -> Result<Details> {
+    Details::deserialize(&file.details).map_err(|error| Error::new(Reason::CorruptStaging, error).at(&file.path))
+}
+
+async fn copy(from: Location, to: Location, bytes: u64, throttle: &Throttle) -> Result<()> {
+    let turn = throttle.turn(NODE).await;
+    blocking(move || {
+        let (mut chunks, mut writer) = (from.stream(0..bytes, None), to.writer()?);
+        while let Some(chunk) = from.block_on(chunks.try_next())? {
+            from.block_on(turn.spend(chunk.len() as u64));
+            writer.write_all(&chunk)?;
+        }
+        from.block_on(turn.end());
+        writer.finish().map(drop)
+    })
+    .await
+}

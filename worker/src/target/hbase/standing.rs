@@ -1,0 +1,50 @@
+//! The table's live rows, for `mode: replace`.
+
+use bulkload_hbase::client::{Content, RowScan, Table};
+
+use super::record::{self, Stamp};
+use crate::{
+    prefetch::{Feed, Prefetch},
+    shuffle::Record,
+    source::live::read_error,
+    target::replace::{Standing, StandingRow},
+};
+
+/// The rows from the route `start` up to `end`. `write_time` is in milliseconds.
+pub fn standing(table: Table, write_time: i64, start: &[u8], end: Option<&[u8]>) -> Standing {
+    let row = |route: &[u8]| {
+        let mut row = Vec::new();
+        if !route.is_empty() {
+            record::unescape(route, &mut row);
+        }
+        row
+    };
+    let scan = RowScan::new(row(start), end.map(row), Content::Keys);
+    let rows = Prefetch::start(async move |feed: Feed<_>| {
+        // Cell by cell, since a row may have any number.
+        let (mut scanner, mut rows, mut last) = (table.cells(scan), Vec::<StandingRow>::new(), Vec::new());
+        while let Some(cells) = scanner.next().await.map_err(read_error)? {
+            for cell in cells.iter() {
+                if cell.row != last {
+                    cell.row.clone_into(&mut last);
+                    let key = record::lowest_route(cell.row);
+                    rows.push(StandingRow { sweep_length: key.len(), key, is_newer: false });
+                }
+                rows.last_mut().expect("a row has begun").is_newer |= cell.timestamp >= write_time;
+            }
+            let unfinished = rows.split_off(rows.len() - 1);
+            feed.send(std::mem::replace(&mut rows, unfinished)).await?;
+        }
+        feed.send(rows).await
+    });
+    Standing { rows, sweep: record::SWEEP.into(), leaves_row }
+}
+
+/// A row whose values are all NULL gets no cell, and so is gone too.
+fn leaves_row(record: &Record<'_>, route_length: usize) -> Option<bool> {
+    let mut values = record.value;
+    match (Stamp::take(&mut values).delete, record.key.len() > route_length) {
+        (true, is_cell) => (!is_cell).then_some(false),
+        (false, is_cell) => (is_cell || values.iter().any(|&byte| byte != 0)).then_some(true),
+    }
+}

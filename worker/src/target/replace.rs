@@ -1,0 +1,164 @@
+//! `mode: replace`: walks the table's live keys beside the run's sorted records, and adds a *sweep* for each.
+//!
+//! A sweep deletes a live row or partition as of one tick before the run's write time. It reaches the table in the same
+//! file as the cells that take its place, so a kept row is never missing, and what is written later outlives it.
+
+use bulkload_crds::{Mode, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    error::{Error, Reason, Result},
+    prefetch::Prefetch,
+    shuffle::{Record, Records},
+    source::live::TIMESTAMP_OF,
+};
+
+const DEFAULT_MAX_DELETED_PERCENT: f64 = 10.0;
+
+/// The rows that a key range of the table has now, in the order of their records.
+pub struct Standing {
+    pub rows: Prefetch<Vec<StandingRow>>,
+    /// The value of a sweep's record.
+    pub sweep: Vec<u8>,
+    /// Whether the row is there after this record of it, or `None` if the record changes nothing about that. The
+    /// length is that of the row's own key.
+    pub leaves_row: fn(&Record<'_>, usize) -> Option<bool>,
+}
+
+pub struct StandingRow {
+    /// What the keys of the row's records start with.
+    pub key: Vec<u8>,
+    /// How much of that is the key of its sweep.
+    pub sweep_length: usize,
+    /// Whether it has a cell that the sweep will leave.
+    pub is_newer: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Replaced {
+    /// The rows that the table had.
+    pub standing: u64,
+    /// Those of them that will be gone.
+    pub deleted: u64,
+}
+
+impl std::ops::AddAssign for Replaced {
+    fn add_assign(&mut self, other: Self) {
+        self.standing += other.standing;
+        self.deleted += other.deleted;
+    }
+}
+
+impl Replaced {
+    pub fn check(self, table: &Table) -> Result<()> {
+        let (Self { standing, deleted }, most) =
+            (self, table.max_deleted_percent.unwrap_or(DEFAULT_MAX_DELETED_PERCENT));
+        if deleted as f64 * 100.0 <= most * standing as f64 {
+            return Ok(());
+        }
+        let percent = deleted as f64 * 100.0 / standing as f64;
+        let message = format!(
+            "replacing would delete {deleted} of the table's {standing} rows ({percent:.1}%), and `maxDeletedPercent` \
+             allows {most}%; nothing was loaded"
+        );
+        Err(Error::new(Reason::BadInput, message))
+    }
+}
+
+/// Refuses what `mode` can't go with. `columns` are the SELECT's.
+pub fn check_settings<'a>(
+    table: &Table,
+    has_cluster: bool,
+    mut columns: impl Iterator<Item = &'a String>,
+) -> Result<()> {
+    let cause = match (table.mode, table.max_deleted_percent) {
+        (Mode::Upsert, None) => return Ok(()),
+        (Mode::Upsert, Some(_)) => "maxDeletedPercent: it is for `mode: replace`".into(),
+        (_, Some(percent)) if !(0.0..=100.0).contains(&percent) => "maxDeletedPercent: it must be from 0 to 100".into(),
+        _ if !has_cluster => "mode: `replace` reads the table's keys, so the target must name a server".into(),
+        _ => match columns.find(|name| *name == "_timestamp" || name.starts_with(TIMESTAMP_OF)) {
+            None => return Ok(()),
+            Some(name) => format!(
+                "mode: `replace` deletes all that is older than the run's write time, so it can't be combined with `{name}`"
+            ),
+        },
+    };
+    Err(Error::spec(cause))
+}
+
+/// One write task's walk.
+pub struct Replacement {
+    standing: Standing,
+    batch: std::iter::Peekable<std::vec::IntoIter<StandingRow>>,
+    /// Whether the run's records so far leave the first row of `batch` in the table.
+    is_kept: bool,
+    last_sweep: Vec<u8>,
+    /// The run's next record: its key, ordinal and value.
+    held: (Vec<u8>, u64, Vec<u8>),
+    is_holding: bool,
+    pub replaced: Replaced,
+}
+
+impl Replacement {
+    pub fn new(standing: Standing) -> Self {
+        Self {
+            standing,
+            batch: Vec::new().into_iter().peekable(),
+            is_kept: false,
+            last_sweep: Vec::new(),
+            held: Default::default(),
+            is_holding: false,
+            replaced: Replaced::default(),
+        }
+    }
+
+    /// The next key range's records with their sweeps. It ends before the route `end`.
+    pub fn sweep<'a>(&'a mut self, records: &'a mut dyn Records, end: Option<&'a [u8]>) -> impl Records + 'a {
+        Swept { walk: self, records, end }
+    }
+}
+
+struct Swept<'a> {
+    walk: &'a mut Replacement,
+    records: &'a mut dyn Records,
+    end: Option<&'a [u8]>,
+}
+
+impl Records for Swept<'_> {
+    fn next(&mut self) -> Result<Option<Record<'_>>> {
+        let Replacement { standing, batch, is_kept, last_sweep, held, is_holding, replaced } = &mut *self.walk;
+        if !*is_holding && let Some(record) = self.records.next()? {
+            record.key.clone_into(&mut held.0);
+            record.value.clone_into(&mut held.2);
+            (held.1, *is_holding) = (record.ordinal, true);
+        }
+        let record = is_holding.then_some(Record { key: &held.0, ordinal: held.1, value: &held.2 });
+        loop {
+            while batch.peek().is_none()
+                && let Some(rows) = standing.rows.next()?
+            {
+                *batch = rows.into_iter().peekable();
+            }
+            let Some(row) = batch.peek().filter(|row| self.end.is_none_or(|end| *row.key < *end)) else { break };
+            let sweep = &row.key[..row.sweep_length];
+            if sweep != last_sweep && record.is_none_or(|record| sweep <= record.key) {
+                sweep.clone_into(last_sweep);
+                return Ok(Some(Record { key: last_sweep, ordinal: 0, value: &standing.sweep }));
+            }
+            match record {
+                Some(record) if record.key.starts_with(&row.key) => {
+                    *is_kept = (standing.leaves_row)(&record, row.key.len()).unwrap_or(*is_kept);
+                    break;
+                }
+                Some(record) if *record.key < *row.key => break,
+                _ => {
+                    *replaced +=
+                        Replaced { standing: 1, deleted: u64::from(!std::mem::take(is_kept) && !row.is_newer) };
+                    batch.next();
+                }
+            }
+        }
+        *is_holding = false;
+        Ok(record)
+    }
+}
