@@ -4,6 +4,7 @@ mod fuzz;
 mod gentleness;
 mod kills;
 mod lock;
+mod outage;
 mod pods;
 mod regions;
 mod scenario;
