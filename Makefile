@@ -54,3 +54,4 @@ bench: $(if $(BULKLOAD_BINARIES),,build)
 	e2e/stack install
 	BULKLOAD_BINARIES=$(or $(BULKLOAD_BINARIES),target/release) CARGO_MANIFEST_DIR='$(CURDIR)/e2e' \
 		e2e/stack with s3 -- target/debug/bench $(NAMES)
+	e2e/stack tool e2e/src/bin/bench/chart.py target/bench.json >target/bench.svg

@@ -46,19 +46,19 @@ pub static LOAD_IN_THE_CLEAR: Trial =
 pub static LOAD_OVER_TLS: Trial =
     Trial { name: "bulkload loads through S3 with TLS", parts: BOTH_WAYS, run: |round| through_s3(round, true) };
 
-const EVENTS: &str = "event_id text PRIMARY KEY, ts timestamp, user_id text, campaign_id text, ad_id text, type text, \
+pub const EVENTS: &str = "event_id text PRIMARY KEY, ts timestamp, user_id text, campaign_id text, ad_id text, type text, \
     cost bigint, url text";
 /// Our own loads are read back whole. Of the other tables, one slice of the ring in this many is.
-const SAMPLE_STEP: usize = 8;
+pub const SAMPLE_STEP: usize = 8;
 
-struct Table {
+pub struct Table {
     keyspace: Keyspace,
-    name: String,
+    pub name: String,
     ddl: String,
 }
 
 impl Table {
-    fn create(columns: &str) -> Self {
+    pub fn create(columns: &str) -> Self {
         Self::create_in(&Cassandra::v5(), columns)
     }
 
@@ -84,11 +84,11 @@ impl Table {
         })
     }
 
-    fn events_spec(&self, input: &Path) -> Load {
+    pub fn events_spec(&self, input: &Path) -> Load {
         self.spec(input, event_types())
     }
 
-    fn peer(&self, program: &str, round: &Round) -> Command {
+    pub fn peer(&self, program: &str, round: &Round) -> Command {
         let mut peer = stack::java("cassandra", "Peers");
         peer.arg(program).arg(format!("INSERT INTO {} ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self.name));
         peer.arg(&round.workload.events().folder);
@@ -101,7 +101,7 @@ impl Table {
         digest
     }
 
-    fn check(&self, round: &Round, step: usize) {
+    pub fn check(&self, round: &Round, step: usize) {
         if round.checks_data {
             round.workload.events().assert_found_by(&mut self.digest(COLUMNS, step), step);
         }

@@ -4,8 +4,10 @@
 //! benchmarks that share a trial run it only once a round.
 
 mod cassandra;
+mod gentleness;
 mod growth;
 mod hbase;
+mod live;
 mod measure;
 mod multi_table;
 mod operator;
@@ -17,7 +19,11 @@ use bulkload_e2e::{output, stack};
 use serde::Serialize;
 
 use self::Side::{Limit, Reading};
-use crate::{measure::MEMORY_LIMIT_MIB, workload::Workload};
+use crate::{
+    gentleness::{CASSANDRA_LOAD, CASSANDRA_RATE, CASSANDRA_WRITES, HBASE_LOAD, HBASE_RATE, HBASE_WRITES},
+    measure::MEMORY_LIMIT_MIB,
+    workload::Workload,
+};
 
 /// Name, unit, our side, and the peer's side or the limit to stay under.
 const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
@@ -30,6 +36,13 @@ const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
     ("cores", "s", Reading(&growth::TWO_CORES, "seconds"), Reading(&growth::ONE_CORE, "seconds")),
     ("skew", "×", Reading(&growth::SKEW, "largest over mean"), Limit(2.0)),
     ("peak-memory", "MiB", Reading(&hbase::LIMITED_LOAD, "peak MiB"), Limit(MEMORY_LIMIT_MIB as f64)),
+    ("hbase-live-read-p99", "×", Reading(&HBASE_LOAD, "slowdown"), Reading(&HBASE_WRITES, "slowdown")),
+    ("hbase-set-rate", "%", Reading(&HBASE_RATE, "% off"), Limit(10.0)),
+    ("hbase-count", "s", Reading(&live::HBASE, "count seconds"), Reading(&live::HBASE, "RowCounter seconds")),
+    ("hbase-scan-cpu", "s", Reading(&live::HBASE, "scan CPU"), Reading(&live::HBASE, "Java scan CPU")),
+    ("hbase-count-large", "µs", Reading(&live::LARGE, "µs of a core a row"), Limit(live::PUBLISHED_MICROSECONDS)),
+    ("hbase-count-memory", "MiB", Reading(&live::LARGE, "peak MiB"), Limit(256.0)),
+    ("cassandra-count", "s", Reading(&live::CASSANDRA, "seconds"), Reading(&live::CASSANDRA, "Java seconds")),
     ("sstable-write", "s", Reading(&cassandra::WRITE, "seconds"), Reading(&cassandra::STOCK_TOOLS, "write seconds")),
     ("cassandra-end-to-end", "s", Reading(&cassandra::LOAD, "seconds"), Reading(&cassandra::STOCK_TOOLS, "seconds")),
     ("cassandra-vs-inserts", "s", Reading(&cassandra::LOAD, "seconds"), Reading(&cassandra::INSERTS, "seconds")),
@@ -44,6 +57,8 @@ const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
         Reading(&cassandra::LOAD_OVER_TLS, "seconds"),
         Reading(&cassandra::LOAD_IN_THE_CLEAR, "seconds"),
     ),
+    ("cassandra-live-read-p99", "×", Reading(&CASSANDRA_LOAD, "slowdown"), Reading(&CASSANDRA_WRITES, "slowdown")),
+    ("cassandra-set-rate", "%", Reading(&CASSANDRA_RATE, "% off"), Limit(10.0)),
     ("operator-scale", "MiB", Reading(&operator::SCALE, "peak MiB"), Limit(64.0)),
     ("operator-overhead", "s", Reading(&operator::OVERHEAD, "seconds"), Limit(30.0)),
     ("worker-throughput", "s/GB", Reading(&multi_table::JOBS, "CPU seconds a GB"), Limit(1000.0 / 36.0)),
@@ -111,9 +126,9 @@ fn main() -> ExitCode {
         fs::write(stack::checkout("target/bench.json"), serde_json::to_string_pretty(&figures).unwrap()).unwrap();
     }
 
-    println!("\n{:<22}{:>10}{:>10}{:>5}{:>8}", "name", "ours", "peer", "unit", "ratio");
+    println!("\n{:<26}{:>10}{:>10}{:>5}{:>8}", "name", "ours", "peer", "unit", "ratio");
     for Figure { name, ours, peer, unit, ratio } in figures {
-        println!("{name:<22}{ours:>10.2}{peer:>10.2}{unit:>5}{ratio:>8.2}");
+        println!("{name:<26}{ours:>10.2}{peer:>10.2}{unit:>5}{ratio:>8.2}");
     }
     ExitCode::SUCCESS
 }

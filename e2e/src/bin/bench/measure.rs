@@ -46,10 +46,13 @@ pub fn await_idle(part: &str) {
     }
 }
 
+pub fn server_pid(part: &str) -> String {
+    fs::read_to_string(format!("{}/{part}.pid", stack::variable("STACK_STATE"))).unwrap().trim().into()
+}
+
 fn cpu_seconds(part: &str) -> f64 {
     const TICKS_PER_SECOND: f64 = 100.0;
-    let pid = fs::read_to_string(format!("{}/{part}.pid", stack::variable("STACK_STATE"))).unwrap();
-    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.trim())).unwrap();
+    let stat = fs::read_to_string(format!("/proc/{}/stat", server_pid(part))).unwrap();
     let user_and_system = stat.rsplit_once(')').expect("a process name").1.split_whitespace().skip(11).take(2);
     user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
 }
