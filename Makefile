@@ -9,7 +9,7 @@ PYTHON := $(shell find e2e examples -name '*.py' -not -path '*/tests/*')
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: build image demo generate lint test soak bench
+.PHONY: build image demo generate lint test test-all soak bench
 
 build:
 	cargo build $(CARGO_FLAGS) --release --bin bulkload --bin bulkload-operator --bin kubectl-bulkload
@@ -39,6 +39,11 @@ test: lint
 	e2e/stack with $(PARTS) -- sh -c '\
 		cargo test $(CARGO_FLAGS) --no-fail-fast -- --skip outage:: --test-threads 4 && \
 		cargo test $(CARGO_FLAGS) --test e2e -- outage:: --test-threads 1'
+
+# HBase 2.5 and a protected Cassandra 4.1, in a stack of their own.
+test-all: test
+	STACK_NAME=older STACK_OLDER=1 e2e/stack with s3 hbase cassandra cassandra-ring secure -- \
+		cargo test $(CARGO_FLAGS) --test e2e -- hbase:: security::cassandra:: --test-threads 4
 
 soak: export SEEDS ?= 1-200
 soak:

@@ -153,8 +153,8 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: must start with http:// or https://
-                      rule: self.matches('^https?://[^/]')
+                    - message: must be http:// or https:// and a host, with no path
+                      rule: self.matches('^https?://[^/?#]+/?$')
                   kmsKeyId:
                     description: "The KMS key that encrypts what is written. Default: the bucket's own encryption."
                     nullable: true
@@ -193,289 +193,8 @@ spec:
                 description: The input. Each source is a table that the SQL can select from.
                 items:
                   properties:
-                    columnNames:
-                      description: "The columns' names in order, in place of a header's. Default without a header: `column1`, `column2` and so on."
-                      items:
-                        type: string
-                      type: array
-                    columns:
-                      additionalProperties:
-                        type: string
-                      description: SQL types by column name. A text column stays text unless it is named here.
-                      type: object
-                    compression:
-                      description: "The compression of CSV, TSV and JSON objects. Default: by their extension."
-                      enum:
-                      - none
-                      - gzip
-                      - zstd
-                      - bzip2
-                      - xz
-                      - null
-                      nullable: true
-                      type: string
-                    dateFormat:
-                      description: The strftime format of dates, such as `%d/%m/%Y`.
-                      nullable: true
-                      type: string
-                    decimalSeparator:
-                      description: "The character before a number's fraction. Default: a point."
-                      nullable: true
-                      type: string
-                    delimiter:
-                      description: "The character between fields. Default: a comma for CSV, a tab for TSV."
-                      nullable: true
-                      type: string
-                    encoding:
-                      description: "The text encoding, such as `windows-1252`. Default: `utf-8`."
-                      nullable: true
-                      type: string
-                    escape:
-                      description: "The character that escapes a quote inside a quoted field. Default: the quote is doubled."
-                      nullable: true
-                      type: string
-                    format:
-                      description: "The format of the objects. Default: by their extension."
-                      enum:
-                      - csv
-                      - tsv
-                      - json
-                      - parquet
-                      - avro
-                      - null
-                      nullable: true
-                      type: string
-                    header:
-                      description: "Whether each object's first line names its columns. Default: true."
-                      nullable: true
-                      type: boolean
-                    lookup:
-                      description: Marks a small table that a `select` may join to. Every task holds it in memory.
-                      type: boolean
-                    minRecords:
-                      description: "Stops the run if the source has fewer records. Default: 1."
-                      format: int64
-                      minimum: 0.0
-                      nullable: true
-                      type: integer
-                    name:
-                      description: The table name that the SQL uses for this source.
-                      maxLength: 255
-                      minLength: 1
-                      type: string
-                    nullValues:
-                      description: Words that mean NULL, besides an empty field without quotes.
-                      items:
-                        type: string
-                      type: array
-                    quote:
-                      description: "The character around a quoted field, or an empty text for none. Default: `\"`."
-                      nullable: true
-                      type: string
-                    s3:
-                      description: Replaces `spec.s3` for this source.
-                      nullable: true
-                      properties:
-                        caSecret:
-                          description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
-                          maxLength: 253
-                          nullable: true
-                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
-                          type: string
-                        credentialsSecret:
-                          description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
-                          maxLength: 253
-                          nullable: true
-                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
-                          type: string
-                        endpoint:
-                          description: "The URL of an S3-compatible store. Default: AWS."
-                          maxLength: 2048
-                          nullable: true
-                          type: string
-                          x-kubernetes-validations:
-                          - message: must start with http:// or https://
-                            rule: self.matches('^https?://[^/]')
-                        kmsKeyId:
-                          description: "The KMS key that encrypts what is written. Default: the bucket's own encryption."
-                          nullable: true
-                          type: string
-                        region:
-                          description: The bucket's region.
-                          nullable: true
-                          type: string
-                        role:
-                          description: A role to assume with those credentials.
-                          nullable: true
-                          properties:
-                            arn:
-                              description: The role's ARN.
-                              type: string
-                            endpoint:
-                              description: "The URL of the token service. Default: AWS's."
-                              nullable: true
-                              type: string
-                            externalId:
-                              description: What the role's trust policy asks for as `sts:ExternalId`.
-                              nullable: true
-                              type: string
-                          required:
-                          - arn
-                          type: object
-                      type: object
-                    skipRows:
-                      description: How many lines to skip at the top of each object, before the header.
-                      format: int64
-                      maximum: 4294967295
-                      minimum: 0.0
-                      type: integer
-                    thousandsSeparator:
-                      description: "The character between groups of three digits. Default: none."
-                      nullable: true
-                      type: string
-                    timeFormat:
-                      description: The strftime format of times of day.
-                      nullable: true
-                      type: string
-                    timestampFormat:
-                      description: >-
-                        The strftime format of timestamps, or `epochSeconds`, `epochMillis`,
-                        `epochMicros` or `epochNanos`.
-                      nullable: true
-                      type: string
-                    totalsRow:
-                      description: "Whether a last record such as `Total,,12` is a totals row to skip. Default: it is a bad record."
-                      nullable: true
-                      type: boolean
-                    uri:
-                      description: >-
-                        An object, a prefix or a glob. `{{ slot - 1d | %Y-%m-%d }}` stands for a time
-                        relative to the run's slot.
-                      maxLength: 2048
-                      type: string
-                      x-kubernetes-validations:
-                      - message: must look like s3://bucket/path
-                        rule: self.matches('^s3://[^/]+(/.*)?$')
-                    waitFor:
-                      description: Holds the run until a marker object exists.
-                      nullable: true
-                      properties:
-                        timeout:
-                          description: "How long to wait before the run fails, such as `30m`. Default: `1h`."
-                          minLength: 2
-                          nullable: true
-                          pattern: ^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$
-                          type: string
-                        uri:
-                          description: The marker, such as `s3://logs/dt={{ slot | %Y-%m-%d }}/_SUCCESS`.
-                          maxLength: 2048
-                          type: string
-                          x-kubernetes-validations:
-                          - message: must look like s3://bucket/path
-                            rule: self.matches('^s3://[^/]+(/.*)?$')
-                      required:
-                      - uri
-                      type: object
-                  required:
-                  - name
-                  - uri
-                  type: object
-                maxItems: 64
-                minItems: 1
-                type: array
-                x-kubernetes-list-map-keys:
-                - name
-                x-kubernetes-list-type: map
-              staging:
-                description: Where the stages keep their files. Required on Kubernetes.
-                nullable: false
-                properties:
-                  s3:
-                    description: Replaces `spec.s3` for staging.
-                    nullable: true
-                    properties:
-                      caSecret:
-                        description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
-                        maxLength: 253
-                        nullable: true
-                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
-                        type: string
-                      credentialsSecret:
-                        description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
-                        maxLength: 253
-                        nullable: true
-                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
-                        type: string
-                      endpoint:
-                        description: "The URL of an S3-compatible store. Default: AWS."
-                        maxLength: 2048
-                        nullable: true
-                        type: string
-                        x-kubernetes-validations:
-                        - message: must start with http:// or https://
-                          rule: self.matches('^https?://[^/]')
-                      kmsKeyId:
-                        description: "The KMS key that encrypts what is written. Default: the bucket's own encryption."
-                        nullable: true
-                        type: string
-                      region:
-                        description: The bucket's region.
-                        nullable: true
-                        type: string
-                      role:
-                        description: A role to assume with those credentials.
-                        nullable: true
-                        properties:
-                          arn:
-                            description: The role's ARN.
-                            type: string
-                          endpoint:
-                            description: "The URL of the token service. Default: AWS's."
-                            nullable: true
-                            type: string
-                          externalId:
-                            description: What the role's trust policy asks for as `sts:ExternalId`.
-                            nullable: true
-                            type: string
-                        required:
-                        - arn
-                        type: object
-                    type: object
-                  uri:
-                    description: >-
-                      A prefix such as `s3://scratch/bulkload`. HBase's RegionServers must be able to
-                      read it.
-                    maxLength: 2048
-                    type: string
-                    x-kubernetes-validations:
-                    - message: must look like s3://bucket/path
-                      rule: self.matches('^s3://[^/]+(/.*)?$')
-                required:
-                - uri
-                type: object
-              startingDeadlineSeconds:
-                description: "Drops a slot that could not start within this many seconds of its time. Default: no limit."
-                format: int64
-                maximum: 4294967295
-                minimum: 0.0
-                nullable: true
-                type: integer
-              successfulJobsHistoryLimit:
-                description: "How many succeeded runs to keep. Default: 3."
-                format: int64
-                maximum: 4294967295
-                minimum: 0.0
-                nullable: true
-                type: integer
-              suspend:
-                description: Starts no new run while true. A run in progress finishes.
-                type: boolean
-              targets:
-                description: The databases to load.
-                items:
-                  properties:
                     cassandra:
-                      description: A Cassandra cluster. A target has either this or `hbase`.
+                      description: The Cassandra cluster of a live table.
                       nullable: true
                       properties:
                         addressMap:
@@ -583,8 +302,615 @@ spec:
                       x-kubernetes-validations:
                       - message: give contactPoints
                         rule: (has(self.contactPoints) && size(self.contactPoints) > 0)
+                    columnNames:
+                      description: "The columns' names in order, in place of a header's. Default without a header: `column1`, `column2` and so on."
+                      items:
+                        type: string
+                      type: array
+                    columns:
+                      additionalProperties:
+                        type: string
+                      description: SQL types by column name. A text column stays text unless it is named here.
+                      type: object
+                    compression:
+                      description: "The compression of CSV, TSV and JSON objects. Default: by their extension."
+                      enum:
+                      - none
+                      - gzip
+                      - zstd
+                      - bzip2
+                      - xz
+                      - null
+                      nullable: true
+                      type: string
+                    dateFormat:
+                      description: The strftime format of dates, such as `%d/%m/%Y`.
+                      nullable: true
+                      type: string
+                    decimalSeparator:
+                      description: "The character before a number's fraction. Default: a point."
+                      nullable: true
+                      type: string
+                    delimiter:
+                      description: "The character between fields. Default: a comma for CSV, a tab for TSV."
+                      nullable: true
+                      type: string
+                    encoding:
+                      description: "The text encoding, such as `windows-1252`. Default: `utf-8`."
+                      nullable: true
+                      type: string
+                    escape:
+                      description: "The character that escapes a quote inside a quoted field. Default: the quote is doubled."
+                      nullable: true
+                      type: string
+                    format:
+                      description: "The format of the objects. Default: by their extension."
+                      enum:
+                      - csv
+                      - tsv
+                      - json
+                      - parquet
+                      - avro
+                      - null
+                      nullable: true
+                      type: string
                     hbase:
-                      description: An HBase cluster. A target has either this or `cassandra`.
+                      description: The HBase cluster of a live table.
+                      nullable: true
+                      properties:
+                        hdfs:
+                          additionalProperties:
+                            type: string
+                          description: Hadoop's client settings for `loadFrom`, such as `dfs.ha.namenodes.NAME`.
+                          type: object
+                        kerberos:
+                          description: "Logs in to HBase, and to the HDFS of `loadFrom`. Default: simple authentication."
+                          nullable: true
+                          properties:
+                            credentialsSecret:
+                              description: A Secret with the keys `keytab` and `krb5.conf`.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            principal:
+                              description: Who logs in, such as `loader@EXAMPLE.COM`.
+                              type: string
+                            protection:
+                              description: "Insists on this level of `hbase.rpc.protection`. Default: the strongest that the server offers."
+                              enum:
+                              - authentication
+                              - integrity
+                              - privacy
+                              - null
+                              nullable: true
+                              type: string
+                            servicePrincipal:
+                              description: "The servers' principal, in which `_HOST` stands for each one's host. Default: `hbase/_HOST`, in the realm that `krb5.conf` gives the host."
+                              nullable: true
+                              type: string
+                          required:
+                          - credentialsSecret
+                          - principal
+                          type: object
+                        loadFrom:
+                          description: "A folder such as `hdfs://namenode:8020/tmp/bulkload` that the files pass through. Default: the RegionServers read staging."
+                          nullable: true
+                          type: string
+                        masters:
+                          description: The masters, as `host:port`. Give either these or `zookeeper`.
+                          items:
+                            type: string
+                          type: array
+                        tls:
+                          description: "TLS for RPC, which HBase has from 2.6. Default: none."
+                          nullable: true
+                          properties:
+                            caSecret:
+                              description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            certificateSecret:
+                              description: A Secret with the client's `tls.crt` and `tls.key`.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            enabled:
+                              description: "With false, the connection is plain. Default: true."
+                              nullable: true
+                              type: boolean
+                            serverName:
+                              description: "The name that every server's certificate must have. Default: the server's own host or address."
+                              nullable: true
+                              type: string
+                            verifyHostname:
+                              description: "With false, any certificate from `caSecret`'s authorities will do. Default: true."
+                              nullable: true
+                              type: boolean
+                          type: object
+                        zookeeper:
+                          description: >-
+                            The ZooKeeper servers, as `host:port`. A path after one of them is HBase's
+                            parent znode, by default `/hbase`.
+                          items:
+                            type: string
+                          type: array
+                        zstdFraming:
+                          description: "How the RegionServers' ZSTD codec frames a block: `hadoop` for Hadoop's native codec, which is HBase's default, or `hbase` for the codecs of the `hbase-compression` modules. Default: what the servers turn out to read, or `hbase` with `--no-load`."
+                          enum:
+                          - hadoop
+                          - hbase
+                          - null
+                          nullable: true
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either masters or zookeeper
+                        rule: >-
+                          (has(self.masters) && size(self.masters) > 0) != (has(self.zookeeper) &&
+                          size(self.zookeeper) > 0)
+                    header:
+                      description: "Whether each object's first line names its columns. Default: true."
+                      nullable: true
+                      type: boolean
+                    lookup:
+                      description: Marks a small table that a `select` may join to. Every task holds it in memory.
+                      type: boolean
+                    minRecords:
+                      description: "Stops the run if the source has fewer records. Default: 1, or 0 for a live table."
+                      format: int64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    name:
+                      description: The table name that the SQL uses for this source.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    nullValues:
+                      description: Words that mean NULL, besides an empty field without quotes.
+                      items:
+                        type: string
+                      type: array
+                    quote:
+                      description: "The character around a quoted field, or an empty text for none. Default: `\"`."
+                      nullable: true
+                      type: string
+                    s3:
+                      description: Replaces `spec.s3` for this source.
+                      nullable: true
+                      properties:
+                        caSecret:
+                          description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        credentialsSecret:
+                          description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        endpoint:
+                          description: "The URL of an S3-compatible store. Default: AWS."
+                          maxLength: 2048
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be http:// or https:// and a host, with no path
+                            rule: self.matches('^https?://[^/?#]+/?$')
+                        kmsKeyId:
+                          description: "The KMS key that encrypts what is written. Default: the bucket's own encryption."
+                          nullable: true
+                          type: string
+                        region:
+                          description: The bucket's region.
+                          nullable: true
+                          type: string
+                        role:
+                          description: A role to assume with those credentials.
+                          nullable: true
+                          properties:
+                            arn:
+                              description: The role's ARN.
+                              type: string
+                            endpoint:
+                              description: "The URL of the token service. Default: AWS's."
+                              nullable: true
+                              type: string
+                            externalId:
+                              description: What the role's trust policy asks for as `sts:ExternalId`.
+                              nullable: true
+                              type: string
+                          required:
+                          - arn
+                          type: object
+                      type: object
+                    scan:
+                      description: How the live table is read.
+                      properties:
+                        consistency:
+                          description: "For Cassandra. Default: `LOCAL_QUORUM`."
+                          enum:
+                          - ONE
+                          - TWO
+                          - THREE
+                          - LOCAL_ONE
+                          - LOCAL_QUORUM
+                          - QUORUM
+                          - EACH_QUORUM
+                          - ALL
+                          - null
+                          nullable: true
+                          type: string
+                        datacenter:
+                          description: "For Cassandra: the datacenter whose nodes are asked. Default: the first contact point's."
+                          nullable: true
+                          type: string
+                        maxRowsPerSecond:
+                          description: "The most rows that all workers together read in a second. Changing it starts no run. Default: no limit."
+                          format: int64
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        timeRange:
+                          description: "For HBase: reads only the cells with timestamps in this range."
+                          nullable: true
+                          properties:
+                            from:
+                              description: "The first moment: an RFC 3339 time, a date, or a template such as `{{ slot - 1d }}`."
+                              nullable: true
+                              type: string
+                            to:
+                              description: The first moment that is left out, in the same forms.
+                              nullable: true
+                              type: string
+                          type: object
+                      type: object
+                    skipRows:
+                      description: How many lines to skip at the top of each object, before the header.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0.0
+                      type: integer
+                    table:
+                      description: "The live table: `namespace:table` in HBase, `keyspace.table` in Cassandra."
+                      nullable: true
+                      type: string
+                    thousandsSeparator:
+                      description: "The character between groups of three digits. Default: none."
+                      nullable: true
+                      type: string
+                    timeFormat:
+                      description: The strftime format of times of day.
+                      nullable: true
+                      type: string
+                    timestampFormat:
+                      description: >-
+                        The strftime format of timestamps, or `epochSeconds`, `epochMillis`,
+                        `epochMicros` or `epochNanos`.
+                      nullable: true
+                      type: string
+                    totalsRow:
+                      description: "Whether a last record such as `Total,,12` is a totals row to skip. Default: it is a bad record."
+                      nullable: true
+                      type: boolean
+                    uri:
+                      description: >-
+                        An object, a prefix or a glob. `{{ slot - 1d | %Y-%m-%d }}` stands for a time
+                        relative to the run's slot. A source has this, `hbase` or `cassandra`.
+                      maxLength: 2048
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must look like s3://bucket/path
+                        rule: self.matches('^s3://[^/]+(/.*)?$')
+                    waitFor:
+                      description: Holds the run until a marker object exists.
+                      nullable: true
+                      properties:
+                        timeout:
+                          description: "How long to wait before the run fails, such as `30m`. Default: `1h`."
+                          minLength: 2
+                          nullable: true
+                          pattern: ^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$
+                          type: string
+                        uri:
+                          description: The marker, such as `s3://logs/dt={{ slot | %Y-%m-%d }}/_SUCCESS`.
+                          maxLength: 2048
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must look like s3://bucket/path
+                            rule: self.matches('^s3://[^/]+(/.*)?$')
+                      required:
+                      - uri
+                      type: object
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give either uri, or table with hbase or cassandra
+                    rule: "has(self.uri) ? !has(self.hbase) && !has(self.cassandra) && !has(self.table) : has(self.table) && has(self.hbase) != has(self.cassandra)"
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              staging:
+                description: Where the stages keep their files. Required on Kubernetes.
+                nullable: false
+                properties:
+                  s3:
+                    description: Replaces `spec.s3` for staging.
+                    nullable: true
+                    properties:
+                      caSecret:
+                        description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      credentialsSecret:
+                        description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      endpoint:
+                        description: "The URL of an S3-compatible store. Default: AWS."
+                        maxLength: 2048
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be http:// or https:// and a host, with no path
+                          rule: self.matches('^https?://[^/?#]+/?$')
+                      kmsKeyId:
+                        description: "The KMS key that encrypts what is written. Default: the bucket's own encryption."
+                        nullable: true
+                        type: string
+                      region:
+                        description: The bucket's region.
+                        nullable: true
+                        type: string
+                      role:
+                        description: A role to assume with those credentials.
+                        nullable: true
+                        properties:
+                          arn:
+                            description: The role's ARN.
+                            type: string
+                          endpoint:
+                            description: "The URL of the token service. Default: AWS's."
+                            nullable: true
+                            type: string
+                          externalId:
+                            description: What the role's trust policy asks for as `sts:ExternalId`.
+                            nullable: true
+                            type: string
+                        required:
+                        - arn
+                        type: object
+                    type: object
+                  uri:
+                    description: >-
+                      A prefix such as `s3://scratch/bulkload`. HBase's RegionServers must be able to
+                      read it.
+                    maxLength: 2048
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must look like s3://bucket/path
+                      rule: self.matches('^s3://[^/]+(/.*)?$')
+                required:
+                - uri
+                type: object
+              startingDeadlineSeconds:
+                description: "Drops a slot that could not start within this many seconds of its time. Default: no limit."
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                nullable: true
+                type: integer
+              successfulJobsHistoryLimit:
+                description: "How many succeeded runs to keep. Default: 3."
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                nullable: true
+                type: integer
+              suspend:
+                description: Starts no new run while true. A run in progress finishes.
+                type: boolean
+              targets:
+                description: The databases to load, or the files to write.
+                items:
+                  properties:
+                    cassandra:
+                      description: A Cassandra cluster.
+                      nullable: true
+                      properties:
+                        addressMap:
+                          additionalProperties:
+                            properties:
+                              cqlPort:
+                                description: "Its CQL port there. Default: the contact point's."
+                                format: int64
+                                maximum: 65535.0
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              host:
+                                description: The name or address that leads to the node.
+                                type: string
+                              storagePort:
+                                description: "Its storage port there. Default: as for other nodes."
+                                format: int64
+                                maximum: 65535.0
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                            required:
+                            - host
+                            type: object
+                          description: Where to reach nodes behind NAT, by the IP address that each announces.
+                          type: object
+                        contactPoints:
+                          description: Nodes to ask for the schema and the ring, as `host:port`.
+                          items:
+                            type: string
+                          type: array
+                        credentialsSecret:
+                          description: A Secret in this namespace with the keys `username` and `password`.
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        storagePort:
+                          description: "The port on which the nodes take streams. Default: the port that each node announces."
+                          format: int64
+                          maximum: 65535.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        storageTls:
+                          description: Replaces `tls` on the storage port.
+                          nullable: true
+                          properties:
+                            caSecret:
+                              description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            certificateSecret:
+                              description: A Secret with the client's `tls.crt` and `tls.key`.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            enabled:
+                              description: "With false, the connection is plain. Default: true."
+                              nullable: true
+                              type: boolean
+                            serverName:
+                              description: "The name that every server's certificate must have. Default: the server's own host or address."
+                              nullable: true
+                              type: string
+                            verifyHostname:
+                              description: "With false, any certificate from `caSecret`'s authorities will do. Default: true."
+                              nullable: true
+                              type: boolean
+                          type: object
+                        tls:
+                          description: "TLS on the CQL port and, unless `storageTls` is given, on the storage port. Default: none."
+                          nullable: true
+                          properties:
+                            caSecret:
+                              description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            certificateSecret:
+                              description: A Secret with the client's `tls.crt` and `tls.key`.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            enabled:
+                              description: "With false, the connection is plain. Default: true."
+                              nullable: true
+                              type: boolean
+                            serverName:
+                              description: "The name that every server's certificate must have. Default: the server's own host or address."
+                              nullable: true
+                              type: string
+                            verifyHostname:
+                              description: "With false, any certificate from `caSecret`'s authorities will do. Default: true."
+                              nullable: true
+                              type: boolean
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give contactPoints
+                        rule: (has(self.contactPoints) && size(self.contactPoints) > 0)
+                    files:
+                      description: Plain files, with a folder for each table.
+                      nullable: true
+                      properties:
+                        format:
+                          description: "Default: `parquet`."
+                          enum:
+                          - parquet
+                          - csv
+                          type: string
+                        s3:
+                          description: Replaces `spec.s3` for these files.
+                          nullable: true
+                          properties:
+                            caSecret:
+                              description: "A Secret whose `ca.crt` holds the authorities to trust. Default: the system's."
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            credentialsSecret:
+                              description: "A Secret in this namespace with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's identity."
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            endpoint:
+                              description: "The URL of an S3-compatible store. Default: AWS."
+                              maxLength: 2048
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be http:// or https:// and a host, with no path
+                                rule: self.matches('^https?://[^/?#]+/?$')
+                            kmsKeyId:
+                              description: "The KMS key that encrypts what is written. Default: the bucket's own encryption."
+                              nullable: true
+                              type: string
+                            region:
+                              description: The bucket's region.
+                              nullable: true
+                              type: string
+                            role:
+                              description: A role to assume with those credentials.
+                              nullable: true
+                              properties:
+                                arn:
+                                  description: The role's ARN.
+                                  type: string
+                                endpoint:
+                                  description: "The URL of the token service. Default: AWS's."
+                                  nullable: true
+                                  type: string
+                                externalId:
+                                  description: What the role's trust policy asks for as `sts:ExternalId`.
+                                  nullable: true
+                                  type: string
+                              required:
+                              - arn
+                              type: object
+                          type: object
+                        uri:
+                          description: >-
+                            A prefix, below which each table gets a folder of its name. It may hold `{{
+                            slot | %Y-%m-%d }}`.
+                          maxLength: 2048
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must look like s3://bucket/path
+                            rule: self.matches('^s3://[^/]+(/.*)?$')
+                      required:
+                      - uri
+                      type: object
+                    hbase:
+                      description: An HBase cluster. A target has this, `cassandra` or `files`.
                       nullable: true
                       properties:
                         hdfs:
@@ -765,6 +1091,19 @@ spec:
                               type: object
                             description: "For `--no-load` without an HBase cluster: the column families, by name."
                             type: object
+                          maxDeletedPercent:
+                            description: "Stops a `replace` before it loads if it would delete more of the table's rows than this. Default: 10."
+                            format: double
+                            maximum: 100.0
+                            minimum: 0.0
+                            nullable: true
+                            type: number
+                          mode:
+                            description: "`upsert` leaves the table's other rows; `replace` deletes what is older than the run. Default: `upsert`."
+                            enum:
+                            - upsert
+                            - replace
+                            type: string
                           name:
                             description: "`namespace:table` in HBase, `keyspace.table` in Cassandra."
                             maxLength: 255
@@ -810,8 +1149,8 @@ spec:
                   - tables
                   type: object
                   x-kubernetes-validations:
-                  - message: give either hbase or cassandra
-                    rule: has(self.hbase) != has(self.cassandra)
+                  - message: give either hbase or cassandra, or else files
+                    rule: "has(self.files) ? !has(self.hbase) && !has(self.cassandra) : has(self.hbase) != has(self.cassandra)"
                 maxItems: 16
                 minItems: 1
                 type: array
@@ -1012,6 +1351,7 @@ spec:
                       - StartingDeadline
                       - ConcurrencyPolicy
                       - Failed
+                      - ScheduleChanged
                       type: string
                     to:
                       description: The last slot of the range.

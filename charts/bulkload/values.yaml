@@ -21,7 +21,7 @@ rbac:
 # With more than one, the replicas elect a leader.
 replicas: 1
 logLevel: info
-# Variables for the operator and every worker, such as HTTPS_PROXY.
+# Variables for the operator and every worker, such as AWS_REGION. Every tenant can read them in its pods' specs.
 env: {}
 resources:
   requests: {cpu: 10m, memory: 64Mi}

@@ -79,7 +79,12 @@ fn constrain_load(root: &mut Value) {
     for s3 in ["spec.s3", "spec.staging.s3", "spec.sources[].s3", "spec.targets[].files.s3"] {
         let endpoint = format!("{s3}.endpoint");
         extend(root, &endpoint, json!({"maxLength": 2048}));
-        rule(root, &endpoint, "self.matches('^https?://[^/]')", "must start with http:// or https://");
+        rule(
+            root,
+            &endpoint,
+            "self.matches('^https?://[^/?#]+/?$')",
+            "must be http:// or https:// and a host, with no path",
+        );
     }
     constrain_secrets(root);
 

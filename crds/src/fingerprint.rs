@@ -10,24 +10,23 @@ impl BulkLoadSpec {
     pub fn fingerprint(&self) -> String {
         let mut data = Self {
             time_zone: self.time_zone.clone(),
-            s3: self.s3.clone(),
             staging: self.staging.clone(),
             sources: self.sources.clone(),
             targets: self.targets.clone(),
             bad_records: self.bad_records.clone(),
             ..Self::default()
         };
-        drop_credentials(&mut data.s3);
-        data.staging.iter_mut().for_each(|staging| drop_credentials(&mut staging.s3));
+        data.s3 = server(&self.s3, &None);
+        data.staging.iter_mut().for_each(|staging| staging.s3 = server(&staging.s3, &self.s3));
         for source in &mut data.sources {
-            drop_credentials(&mut source.s3);
+            source.s3 = server(&source.s3, &self.s3);
             source.scan.max_rows_per_second = None;
             source.hbase = source.hbase.as_ref().map(HBase::without_credentials);
             source.cassandra = source.cassandra.as_ref().map(Cassandra::without_credentials);
         }
         for target in &mut data.targets {
             target.load = Default::default();
-            target.files.iter_mut().for_each(|files| drop_credentials(&mut files.s3));
+            target.files.iter_mut().for_each(|files| files.s3 = server(&files.s3, &self.s3));
             target.hbase = target.hbase.as_ref().map(HBase::without_credentials);
             target.cassandra = target.cassandra.as_ref().map(Cassandra::without_credentials);
         }
@@ -40,13 +39,13 @@ impl BulkLoadSpec {
     /// that both specs name alike, so that a retry never sends one server's keys to another.
     pub fn refreshed_from(&self, current: &Self) -> Self {
         let mut spec = Self { workers: current.workers.clone(), ..self.clone() };
-        take_credentials(&mut spec.s3, &current.s3);
+        take_credentials(&mut spec.s3, &current.s3, &None);
         if let (Some(staging), Some(current)) = (&mut spec.staging, &current.staging) {
-            take_credentials(&mut staging.s3, &current.s3);
+            take_credentials(&mut staging.s3, &current.s3, &self.s3);
         }
         for source in &mut spec.sources {
             if let Some(current) = current.sources.iter().find(|other| other.name == source.name) {
-                take_credentials(&mut source.s3, &current.s3);
+                take_credentials(&mut source.s3, &current.s3, &self.s3);
                 source.scan.max_rows_per_second = current.scan.max_rows_per_second;
                 take_if_same_server(&mut source.hbase, &current.hbase, HBase::without_credentials);
                 take_if_same_server(&mut source.cassandra, &current.cassandra, Cassandra::without_credentials);
@@ -56,7 +55,7 @@ impl BulkLoadSpec {
             let Some(current) = current.targets.iter().find(|other| other.name == target.name) else { continue };
             target.load = current.load.clone();
             if let (Some(files), Some(current)) = (&mut target.files, &current.files) {
-                take_credentials(&mut files.s3, &current.s3);
+                take_credentials(&mut files.s3, &current.s3, &self.s3);
             }
             take_if_same_server(&mut target.hbase, &current.hbase, HBase::without_credentials);
             take_if_same_server(&mut target.cassandra, &current.cassandra, Cassandra::without_credentials);
@@ -89,18 +88,16 @@ pub fn digest(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..8])
 }
 
-fn take_credentials(s3: &mut Option<S3>, current: &Option<S3>) {
-    let (mut old_server, mut new_server) = (s3.clone(), current.clone());
-    drop_credentials(&mut old_server);
-    drop_credentials(&mut new_server);
-    if old_server == new_server {
+fn take_credentials(s3: &mut Option<S3>, current: &Option<S3>, inherited: &Option<S3>) {
+    if server(s3, inherited) == server(current, inherited) {
         s3.clone_from(current);
     }
 }
 
-fn drop_credentials(s3: &mut Option<S3>) {
-    let server = s3.take().map(|S3 { endpoint, region, .. }| S3 { endpoint, region, ..S3::default() });
-    *s3 = server.filter(|s3| *s3 != S3::default());
+/// The server that `own` settings name, or `None` if it is the one that would be `inherited` without them.
+fn server(own: &Option<S3>, inherited: &Option<S3>) -> Option<S3> {
+    let address = |s3: &S3| S3 { endpoint: s3.endpoint.clone(), region: s3.region.clone(), ..S3::default() };
+    own.as_ref().map(address).filter(|own| *own != inherited.as_ref().map(address).unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -130,6 +127,8 @@ targets:
         for (old, new, changes) in [
             ("a.csv", "b.csv", true),
             ("http://minio", "http://other", true),
+            ("a.csv'", "a.csv', s3: {credentialsSecret: aws}", true),
+            ("a.csv'", "a.csv', s3: {endpoint: 'http://minio', credentialsSecret: own}", false),
             ("{name: k.t}", "{name: k.t, nulls: delete}", true),
             ("", "timeZone: Asia/Tokyo", true),
             ("", "badRecords: {max: 1}", true),
@@ -168,6 +167,7 @@ targets:
             ("name: ring", "name: ring, load: {ignoreNodes: [b]}", true),
             ("", "workers: {parallelism: 3}", true),
             ("a.csv", "b.csv", false),
+            ("a.csv'", "a.csv', s3: {credentialsSecret: aws}", false),
             ("minio', credentialsSecret: keys", "other', credentialsSecret: other-keys", false),
             ("[a], credentialsSecret: login", "[b], credentialsSecret: other-login", false),
         ] {

@@ -105,6 +105,7 @@ pub enum DropReason {
     StartingDeadline,
     ConcurrencyPolicy,
     Failed,
+    ScheduleChanged,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -65,6 +65,7 @@ hbase.coprocessor.region.classes=$access,org.apache.hadoop.hbase.security.token.
 hbase.client.netty.tls.enabled=$HBASE_TLS
 hbase.server.netty.tls.enabled=$HBASE_TLS
 hbase.server.netty.tls.supportplaintext=false
+hbase.server.netty.tls.verify.client.hostname=false
 hbase.rpc.tls.keystore.location=$KEY_STORE
 hbase.rpc.tls.keystore.password=$STORE_PASSWORD
 hbase.rpc.tls.truststore.location=$TRUST_STORE

@@ -55,6 +55,7 @@ mod tests {
             ("ads", target("cassandra: {credentialsSecret: a}"), Some("\"a\"")),
             ("ads", target("cassandra: {tls: {caSecret: b}}"), Some("\"b\"")),
             ("ads", target("cassandra: {storageTls: {certificateSecret: c}}"), Some("\"c\"")),
+            ("ads", target("files: {uri: 's3://b', s3: {credentialsSecret: f}}"), Some("\"f\"")),
             ("ads", target("hbase: {tls: {certificateSecret: d}}"), Some("\"d\"")),
             ("ads", target("hbase: {kerberos: {principal: p, credentialsSecret: e}}"), Some("\"e\"")),
         ] {

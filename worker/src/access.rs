@@ -9,6 +9,9 @@ use crate::error::{Error, Reason, Result};
 /// Names a folder of Secrets for the `bulkload` command, laid out as in a pod.
 pub const SECRETS_VARIABLE: &str = "BULKLOAD_SECRETS";
 
+/// Stands for a Secret that is in the environment even where others are in a folder. Kubernetes has no such name.
+pub const ENVIRONMENT: &str = "(environment)";
+
 #[derive(Clone, Debug)]
 pub struct Access {
     /// Without a folder, a Secret's keys come from the environment.
@@ -36,7 +39,7 @@ impl Access {
     /// The value of `key` in the Secret `name`, or where no Secrets are mounted, of the environment's `variable`.
     pub fn secret(&self, name: &str, key: &str, variable: &str) -> Result<String> {
         self.optional_secret(name, key, variable).ok_or_else(|| {
-            let cause = match self.secrets {
+            let cause = match self.folder_with(name) {
                 Some(_) => format!("the Secret `{name}` has no key `{key}`"),
                 None => format!("set {variable}, or put `{name}/{key}` in the folder that {SECRETS_VARIABLE} names"),
             };
@@ -45,12 +48,16 @@ impl Access {
     }
 
     pub fn optional_secret(&self, name: &str, key: &str, variable: &str) -> Option<String> {
-        let value = match &self.secrets {
+        let value = match self.folder_with(name) {
             Some(_) => self.secret_file(name, key).ok().and_then(|file| std::fs::read_to_string(file).ok()),
             None => std::env::var(variable).ok(),
         };
         // `echo` and editors leave a line break that is never part of the secret.
         value.map(|value| value.trim_end_matches(['\r', '\n']).to_owned())
+    }
+
+    fn folder_with(&self, name: &str) -> Option<&PathBuf> {
+        self.secrets.as_ref().filter(|_| name != ENVIRONMENT || self.namespace.is_some())
     }
 
     /// The file of `key` in the Secret `name`. Where no Secrets are mounted, `name` is a folder beside the spec.

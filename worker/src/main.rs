@@ -1,10 +1,8 @@
 //! The `bulkload` command.
 
-use std::process::ExitCode;
-
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() -> ExitCode {
+fn main() {
     bulkload::command::main()
 }

@@ -176,6 +176,9 @@ impl<'a> Ledger<'a> {
     }
 
     fn advance_one_off(&mut self) {
+        if let Some(due) = self.due_slot() {
+            self.drop_slots(due, self.now, DropReason::ScheduleChanged, None);
+        }
         (self.status.next_schedule_time, self.status.next_backfill_time) = (None, None);
         (self.handled.schedule, self.handled.backfill) = (None, None);
         self.handled.rerun_token = self.load.spec.rerun_token.clone();

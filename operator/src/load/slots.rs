@@ -11,7 +11,11 @@ use super::{
     calendar::Calendar,
     decide::{Ledger, MAX_LISTED},
 };
-use crate::{Time, conditions::Notice, from_kubernetes, names, show};
+use crate::{
+    Time,
+    conditions::{Health, Notice, State},
+    from_kubernetes, names, show,
+};
 
 /// The most slots that wait under `Queue`.
 pub const MAX_QUEUED: usize = 100;
@@ -34,13 +38,7 @@ impl<'a> Ledger<'a> {
         self.handled.one_off = None;
         let schedule = Some(digest(&serde_json::json!([spec.schedule, spec.time_zone]).to_string()));
         if self.handled.schedule != schedule {
-            // A new line reaches back only over time for which the old one still owed a run. A resource that was
-            // created while the operator was down owes runs from then.
-            let is_new = self.status.observed_generation < 1;
-            let created = self.load.metadata.creation_timestamp.as_ref().filter(|_| is_new).map(from_kubernetes);
-            let owed = self.status.next_schedule_time.or(created).map_or(self.now, |owed| owed.min(self.now));
-            let after_last = self.status.last_schedule_time.map_or(owed, |last| last + TimeDelta::seconds(1));
-            self.status.next_schedule_time = calendar.at_or_after(owed.max(after_last));
+            self.status.next_schedule_time = self.first_slot(calendar);
             self.handled.schedule = schedule;
             self.status.next_backfill_time = self.status.next_backfill_time.and_then(|next| calendar.at_or_after(next));
         }
@@ -50,6 +48,23 @@ impl<'a> Ledger<'a> {
             self.handled.backfill = backfill;
         }
         self.end_backfill(calendar);
+    }
+
+    /// A new line reaches back only over time for which a run is still owed.
+    fn first_slot(&mut self, calendar: &Calendar) -> Option<Time> {
+        let created = self.load.metadata.creation_timestamp.as_ref().map_or(self.now, from_kubernetes).min(self.now);
+        let earliest = self.status.last_schedule_time.map_or(created, |last| last + TimeDelta::seconds(1));
+        if let Some(due) = self.due_slot() {
+            let in_its_place = calendar.at_or_before(due).filter(|slot| *slot >= earliest);
+            return in_its_place.or_else(|| {
+                self.drop_slots(due, due, DropReason::ScheduleChanged, None);
+                calendar.after(due)
+            });
+        }
+        // It owes runs from its creation if the operator was down, or its spec was invalid, ever since.
+        let was_held_up = Health::of(&self.status.conditions).is_none_or(|health| health.state == State::Stalled);
+        let is_new = self.handled.schedule.is_none() && self.status.run_count == 0 && was_held_up;
+        calendar.at_or_after(if is_new { created } else { self.now.max(earliest) })
     }
 
     pub fn due_slot(&self) -> Option<Time> {

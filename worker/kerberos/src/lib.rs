@@ -4,7 +4,8 @@ mod configuration;
 mod library;
 
 use std::{
-    ffi::CString,
+    ffi::{CString, c_int},
+    io::{self, Write},
     path::Path,
     ptr::null_mut,
     sync::{
@@ -42,6 +43,16 @@ impl Error {
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Login { cause, .. } | Self::Ticket { cause, .. } if cause.contains("Cannot contact any KDC"))
     }
+}
+
+/// Ends the process without the library's destructors. They free locks that other threads may still be using, and the
+/// library then aborts a run that has succeeded.
+pub fn exit(code: u8) -> ! {
+    unsafe extern "C" {
+        safe fn _exit(code: c_int) -> !;
+    }
+    _ = io::stdout().flush();
+    _exit(code.into())
 }
 
 /// Who a server must prove to be.

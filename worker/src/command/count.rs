@@ -9,7 +9,7 @@ use serde::{
 };
 
 use crate::{
-    access::Access,
+    access::{self, Access},
     error::{Error, Result},
     source::{Surroundings, live},
     stage::plan,
@@ -73,7 +73,7 @@ pub async fn count(arguments: CountArguments) -> Result<String> {
             let mut cluster: Cassandra = settings(&connection)?;
             cluster.contact_points = hosts.split(',').map(|host| host.trim().to_owned()).collect();
             if std::env::var_os("CASSANDRA_USERNAME").is_some() {
-                cluster.credentials_secret.get_or_insert_with(|| "cassandra".into());
+                cluster.credentials_secret.get_or_insert_with(|| access::ENVIRONMENT.into());
             }
             source.cassandra = Some(cluster);
         }

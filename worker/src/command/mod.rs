@@ -13,7 +13,6 @@ mod tests;
 use std::{
     io::{self, ErrorKind, IsTerminal, Write},
     path::{Path, PathBuf},
-    process::ExitCode,
 };
 
 use bulkload_crds::protocol::Stage;
@@ -100,17 +99,13 @@ struct SpecArguments {
     slot: Option<String>,
 }
 
-pub fn main() -> ExitCode {
+pub fn main() -> ! {
     bulkload_kerberos::prepare();
     let command = Arguments::parse().command;
     start_logging(matches!(command, Command::Stage { .. }));
-    in_runtime(async move || execute(command).await).map_or_else(
-        |error| {
-            eprintln!("error: {error}");
-            error.reason.exit_code().into()
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let failure =
+        in_runtime(async move || execute(command).await).inspect_err(|error| eprintln!("error: {error}")).err();
+    bulkload_kerberos::exit(failure.map_or(0, |error| error.reason.exit_code()))
 }
 
 fn in_runtime<T: Send + 'static>(work: impl AsyncFnOnce() -> Result<T> + Send + 'static) -> Result<T> {

@@ -23,6 +23,8 @@ const NODES_NAMED: usize = 10;
 pub struct Admission {
     /// In the order of their destinations.
     pub consignments: Vec<Consignment>,
+    /// The tables that had rows at this write time already: see [`crate::target::Store::may_lose_ties`].
+    pub tied_tables: Vec<usize>,
 }
 
 /// One table's files for one destination.
@@ -68,10 +70,13 @@ impl Admission {
             task += 1;
         }
 
-        let mut consignments = BTreeMap::new();
+        let (mut consignments, mut tied_tables) = (BTreeMap::new(), Vec::new());
         for (table, (destinations, files)) in tables.iter().enumerate().filter(|(_, (_, files))| !files.is_empty()) {
             let (bound, plan) = (&context.tables[table], &context.plan.tables[table]);
             let receivers = bound.store.place(&plan.table, files).await.at(&bound.place)?;
+            if bound.store.may_lose_ties(&plan.table, files).await.at(&bound.place)? {
+                tied_tables.push(table);
+            }
             for ((&destination, file), nodes) in destinations.iter().zip(files).zip(receivers) {
                 let empty = Consignment { destination, target: plan.target, table, ..Consignment::default() };
                 let consignment = consignments.entry((destination, table)).or_insert(empty);
@@ -79,7 +84,7 @@ impl Admission {
                 nodes.into_iter().for_each(|node| *consignment.nodes.entry(node).or_default() += file.bytes);
             }
         }
-        Ok(Self { consignments: consignments.into_values().collect() })
+        Ok(Self { consignments: consignments.into_values().collect(), tied_tables })
     }
 
     fn check_nodes(&self, target: usize, most: u64) -> Result<()> {
@@ -144,7 +149,7 @@ mod tests {
             let replicas = (0..3).map(|step| (format!("n{}", (destination + step) % 7), 100 << destination));
             Consignment { destination, nodes: replicas.collect(), ..Consignment::default() }
         };
-        let admission = Admission { consignments: (0..7).map(consignment).collect() };
+        let admission = Admission { consignments: (0..7).map(consignment).collect(), tied_tables: Vec::new() };
         for (pods, concurrency) in (1..10).cartesian_product(1..10) {
             let limits = Limits { bytes_per_second: Some(1e6), concurrency: Some(concurrency), bytes_per_node: None };
             let (work, shares): (Vec<_>, Vec<_>) = (0..pods).map(|pod| admission.deal(0, &limits, pod, pods)).unzip();

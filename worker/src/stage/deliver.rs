@@ -108,8 +108,10 @@ pub async fn verify(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
     if depth == Verify::None {
         return Ok(());
     }
+    let Admission { tied_tables, .. } = staging::read(&Admission::location(&context.root)).await?;
     let own = share.tasks(cut.destinations.len());
     each_delivery::<Verified>(context, cut, (own, share), VERIFY, async |table, delivery| {
+        let depth = if tied_tables.contains(&table) { Verify::Full } else { depth };
         context.tables[table].store.verify(delivery, depth).await
     })
     .await
@@ -117,7 +119,7 @@ pub async fn verify(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
 
 /// What `step` committed for each table and destination. One without it is an error.
 pub async fn results<T: DeserializeOwned>(root: &Location, step: &str) -> Result<Vec<Done<T>>> {
-    let Admission { consignments } = staging::read(&Admission::location(root)).await?;
+    let Admission { consignments, .. } = staging::read(&Admission::location(root)).await?;
     let locations = consignments.into_iter().map(|it| done_location(root, step, it.destination, it.table));
     stream::iter(locations).map(async |location| staging::read(&location).await).buffered(FETCHES).try_collect().await
 }

@@ -26,7 +26,16 @@ pub async fn clean(context: &Context, cut: &Cut) -> Result<Report> {
     let checks = if verifies { deliver::results(&context.root, deliver::VERIFY).await? } else { Vec::new() };
     for (index, table) in report.tables.iter_mut().enumerate() {
         let own_checks = checks.iter().filter(|done: &&Done<Verified>| done.table == index).map(|done| &done.result);
-        add_load(table, &loads.iter().filter(|done| done.table == index).collect_vec(), &own_checks.collect_vec());
+        let own_checks = own_checks.collect_vec();
+        add_load(table, &loads.iter().filter(|done| done.table == index).collect_vec(), &own_checks);
+        let presumed: u64 = own_checks.iter().map(|check| check.presumed_deleted).sum();
+        if presumed > 0 {
+            report.notes.push(format!(
+                "{}: {presumed} cells did not read back, from partitions that show only later writes or none. A later \
+                 delete of the partition looks so, and only the completion of the load proves that they arrived",
+                table.name
+            ));
+        }
         let unread = table.nodes.iter().filter(|node| !node.read_back).map(|node| &node.node).join(", ");
         if verifies && !unread.is_empty() {
             let proof = "served none of the verifying reads, so only the completion of the load proves their data";

@@ -127,6 +127,8 @@ async fn find_or_make(request: Request, caller: Caller<'_>) -> Result<Planned> {
         };
         if let (Caller::Command { loads: true }, Some(latest)) = (&caller, &latest)
             && latest.identity == execution.identity
+            // Nothing says whether a live table is as it was.
+            && !request.spec.sources.iter().any(|source| source.is_live())
             && awaits_loading(&staging, latest).await?
             && let Some(resumed) = resume(&request, &staging, latest).await?
         {

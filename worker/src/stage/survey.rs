@@ -1,6 +1,6 @@
 //! Plan's checks: everything that can be found wrong before a record is read.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use bulkload_crds::BulkLoadSpec;
 use chrono::{DateTime, Utc};
@@ -15,6 +15,8 @@ use crate::{
     storage::{Location, Object},
     target::PlannedTable,
 };
+
+const JOIN_THEM: &str = "; join the two SELECTs with UNION ALL";
 
 /// The sources as they are now.
 pub struct Sources {
@@ -90,19 +92,25 @@ impl Survey {
                 write_time: table.write_time.unwrap_or(execution.write_time),
                 started: execution.started,
                 time_zone: request.time_zone()?.name().into(),
-                reads_live: request.spec.sources.iter().any(|source| source.is_live() && !source.lookup),
+                reads_live: false,
             });
         }
         let sources = Sources::pin(request, execution.started, wait).await?;
-        let (mut plans, mut tables) = (Vec::new(), Vec::new());
-        for ((target, _, place), table) in request.tables().zip(described) {
+        let (mut plans, mut tables, mut folders) = (Vec::new(), Vec::new(), HashSet::new());
+        for ((target, _, place), mut table) in request.tables().zip(described) {
             let store = &stores[target];
             if table.write_time.timestamp_subsec_nanos() % 1_000_000 != 0 {
                 return Err(Error::spec("writeTime: it must be in whole milliseconds").at(place));
             }
             let select = sources.select(&table.spec, |column| store.has_column(&table, column)).at(&place)?;
+            table.reads_live = reads_live(&request.spec, &sources.catalog, &select).await;
             let plan = TablePlan { target, place, select, table };
-            tables.push(BoundTable::new(&plan, store.clone(), &sources.catalog).await?);
+            let bound = BoundTable::new(&plan, store.clone(), &sources.catalog).await?;
+            // One table has several spellings, such as `t` and `default:t`.
+            if !folders.insert((target, bound.layout.folder())) {
+                return Err(Error::spec(format!("the target has this table twice{JOIN_THEM}")).at(plan.place));
+            }
+            tables.push(bound);
             plans.push(plan);
         }
         for (index, (input, pinned)) in sources.inputs.iter().cloned().zip(sources.pinned.iter().cloned()).enumerate() {
@@ -111,6 +119,12 @@ impl Survey {
         }
         Ok(Self { sources, plans, tables })
     }
+}
+
+/// A SELECT that does not compile is reported when its table is bound.
+async fn reads_live(spec: &BulkLoadSpec, catalog: &Catalog, select: &str) -> bool {
+    let live = spec.sources.iter().positions(|source| source.is_live() && !source.lookup).collect_vec();
+    !live.is_empty() && catalog.compile(select).await.is_ok_and(|query| live.iter().any(|&source| query.reads(source)))
 }
 
 fn distinct<'a>(field: &str, names: impl Iterator<Item = &'a String>, advice: &str) -> Result<()> {
@@ -126,6 +140,6 @@ fn check_targets(spec: &BulkLoadSpec) -> Result<()> {
     distinct("targets", spec.targets.iter().map(|target| &target.name), "")?;
     spec.targets.iter().enumerate().try_for_each(|(index, target)| {
         let names = target.tables.iter().map(|table| &table.name);
-        distinct(&format!("targets[{index}].tables"), names, "; join the two SELECTs with UNION ALL")
+        distinct(&format!("targets[{index}].tables"), names, JOIN_THEM)
     })
 }

@@ -141,7 +141,7 @@ impl Staging {
         for folder in ["runs", "rejects", "receipts"] {
             self.folder.child(folder).remove_folder().await?;
         }
-        Ok(())
+        self.locks.child(path_segment(&self.name)).remove_folder().await
     }
 
     fn record(&self, slot: Option<DateTime<Utc>>, number: u32) -> Location {

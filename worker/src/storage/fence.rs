@@ -29,7 +29,8 @@ impl Fenced {
     }
 
     fn admit(&self, key: &str) -> Result<()> {
-        match owners(key).into_iter().find(|owner| *owner != self.namespace) {
+        // With the bucket, which is a key's first segment to an endpoint that names another bucket in its host.
+        match owners(&self.inner.uri(key)).into_iter().find(|owner| *owner != self.namespace) {
             Some(owner) => {
                 Err(Error::new(Reason::AccessDenied, format!("the namespace `{owner}` stages its runs here")))
             }

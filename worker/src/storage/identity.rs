@@ -56,6 +56,10 @@ pub(super) async fn configure(loader: ConfigLoader, bucket: &str, settings: &S3,
         config = config.credentials_provider(Announcing { provider, bucket: bucket.to_owned(), once: Once::new() });
     }
     if let Some(endpoint) = &settings.endpoint {
+        // A path would shift every key, and the fence goes by keys.
+        if access.namespace.is_some() && endpoint.trim_end_matches('/').splitn(4, ['/', '\\', '?', '#']).count() > 3 {
+            return Err(Error::spec("it must have no path").at("s3.endpoint"));
+        }
         config = config.endpoint_url(endpoint);
     }
     if let Some(key) = &settings.kms_key_id {

@@ -80,6 +80,12 @@ pub trait Store: Send + Sync {
         Ok(vec![Vec::new(); files.len()])
     }
 
+    /// Whether an earlier load had the same write time, in a store where the later one does not always win. Only a
+    /// full verification can then prove the table.
+    async fn may_lose_ties(&self, _table: &PlannedTable, _files: &[StoreFile]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Loads the files of one server's shards. It may be called again, even at the same time, for the same files.
     async fn load(&self, delivery: &Delivery<'_>, throttle: &Throttle) -> Result<Loaded>;
 
@@ -139,7 +145,7 @@ pub struct PlannedTable {
     pub started: DateTime<Utc>,
     /// The name of the run's time zone, in which text without an offset is read.
     pub time_zone: String,
-    /// Whether the run reads a live table. Its cells may expire on the way, and are then counted and dropped.
+    /// Whether its SELECT reads a live table, whose cells may expire on the way, and are then counted and dropped.
     #[serde(default)]
     pub reads_live: bool,
 }
@@ -240,6 +246,8 @@ pub struct Verified {
     /// A later write or delete has replaced the cell.
     pub superseded: u64,
     pub expired: u64,
+    /// Those of `superseded` whose delete was inferred, and not seen.
+    pub presumed_deleted: u64,
     /// The nodes that served those reads. The report names the loaded nodes that no delivery lists here.
     pub nodes: Vec<String>,
 }

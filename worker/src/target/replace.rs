@@ -22,8 +22,10 @@ pub struct Standing {
     pub sweep: Vec<u8>,
     /// Whether the row is there after this record of it, or `None` if the record changes nothing about that. The
     /// length is that of the row's own key.
-    pub leaves_row: fn(&Record<'_>, usize) -> Option<bool>,
+    pub leaves_row: Box<LeavesRow>,
 }
+
+type LeavesRow = dyn Fn(&Record<'_>, usize) -> Option<bool>;
 
 pub struct StandingRow {
     /// What the keys of the row's records start with.
@@ -76,6 +78,10 @@ pub fn check_settings<'a>(
         (Mode::Upsert, Some(_)) => "maxDeletedPercent: it is for `mode: replace`".into(),
         (_, Some(percent)) if !(0.0..=100.0).contains(&percent) => "maxDeletedPercent: it must be from 0 to 100".into(),
         _ if !has_cluster => "mode: `replace` reads the table's keys, so the target must name a server".into(),
+        _ if table.write_time.is_some() => {
+            "mode: `replace` needs each run to write later than the last, so it can't be combined with `writeTime`"
+                .into()
+        }
         _ => match columns.find(|name| *name == "_timestamp" || name.starts_with(TIMESTAMP_OF)) {
             None => return Ok(()),
             Some(name) => format!(

@@ -105,3 +105,12 @@ fn the_user_groups_example_fills_three_tables_and_a_second_run_changes_nothing()
         );
     }
 }
+
+#[test]
+fn one_table_under_two_spellings_is_refused() {
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query(TABLE);
+    let tables = ["t", "T"].map(|name| json!({"name": format!("{}.{name}", keyspace.name)}));
+    let twice = load(&keyspace, &keyspace.cluster.contacts[0], 1).with("/targets/0/tables", json!(tables));
+    assert_says(&twice.fail(), &["targets[0].tables[1]", "this table twice"]);
+}

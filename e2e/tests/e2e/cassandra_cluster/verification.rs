@@ -13,7 +13,7 @@ use bulkload_e2e::{
 use serde_json::json;
 
 use super::{
-    Load, TABLE, assert_says, files_below, keys, load, load_rows, mentions, node, on_reply, on_session, table,
+    Load, TABLE, assert_says, files_below, keys, load, load_rows, mentions, node, on_reply, on_session, stored, table,
 };
 
 /// Changes the staged file whose name ends in `component` on its way to the node, after the loader has checked it.
@@ -129,6 +129,7 @@ fn later_writes_and_every_kind_of_later_delete_supersede_a_backfill() {
             .with("/verify", json!("full"))
             .run();
         assert_eq!(counts(&report), [2, 14, 0], "{report:?}");
+        assert_says(&report["notes"].to_string(), &["cells did not read back"]);
     }
 }
 
@@ -146,4 +147,31 @@ fn full_verification_reads_every_cell_of_a_wide_partition_among_older_rows() {
     let rows: String = (0..1500).map(|row| format!("1,{},{},shared,{row:0100}\n", row / 500, row % 500 * 2)).collect();
     let loading = load_rows(&keyspace, &keyspace.cluster.contacts[0], &format!("k,a,b,s,v\n{rows}"));
     assert_eq!(counts(&loading.with("/verify", json!("full")).run()), [1501, 0, 0]);
+}
+
+#[test]
+fn a_correction_that_ties_with_a_load_from_other_staging_is_caught_and_its_retry_wins() {
+    const SLOT: [&str; 2] = ["--slot", "2026-01-01T00:00:00Z"];
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query(TABLE);
+    load(&keyspace, &keyspace.cluster.contacts[0], 2000).files.run_with(&SLOT);
+
+    let correction = load(&keyspace, &keyspace.cluster.contacts[0], 2000).files;
+    let rows = fs::read_to_string(correction.folder().join("rows.csv")).unwrap();
+    correction.write("rows.csv", rows.replace("value 1234", "less"));
+    assert_says(&correction.error(&["run", SLOT[0], SLOT[1]]), &["k = 1234", "at the same write time"]);
+    correction.run_with(&SLOT);
+    assert_eq!(stored(&keyspace, "SELECT k, v FROM $ks.t WHERE k = 1234"), [(1234, "less".to_owned())]);
+}
+
+#[test]
+fn cells_that_an_earlier_drop_of_their_column_would_hide_are_not_loaded() {
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query("CREATE TABLE $ks.t (k int PRIMARY KEY, v text, tags set<int>)");
+    keyspace.query("ALTER TABLE $ks.t DROP tags");
+    keyspace.query("ALTER TABLE $ks.t ADD tags set<int>");
+    let loading = load_rows(&keyspace, &keyspace.cluster.contacts[0], "k,v,tags\n1,a,[1]\n").files;
+    assert_says(&loading.error(&["run", "--slot", "2020-01-01"]), &["the column tags was dropped at", "`writeTime`"]);
+    assert!(keyspace.dump("t").is_empty());
+    assert_eq!(counts(&loading.run()), [2, 0, 0]);
 }

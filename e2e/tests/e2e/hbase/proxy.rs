@@ -34,8 +34,10 @@ pub enum Fate {
 pub struct Call<'a>(&'a [u8]);
 
 impl Call<'_> {
+    /// Plan's Get of the row `probe` is no `Multi`, so that the first of those is verify's.
     pub fn is(&self, method: &str) -> bool {
-        find(&self.0[..self.0.len().min(40)], method.as_bytes()).is_some()
+        let is_probe = method == "Multi" && find(self.0, b"probe").is_some();
+        !is_probe && find(&self.0[..self.0.len().min(40)], method.as_bytes()).is_some()
     }
 
     /// A load, as against a probe, has a session. Its token is a folder named `user__namespace_table__random`.

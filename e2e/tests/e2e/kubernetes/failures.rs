@@ -113,3 +113,23 @@ fn a_bad_image_and_a_quota_are_named_and_end_the_run_at_the_pending_deadline() {
     }
     namespace.until("the Jobs to go", || namespace.list("jobs").is_empty().then_some(()));
 }
+
+#[test]
+fn a_pod_that_is_killed_for_memory_names_the_field_to_raise() {
+    let (namespace, table) = (Namespace::with_operator(), versioned_table());
+    namespace.bucket.put("input/rows.csv", "k,v\na,1\n");
+    let limited = |memory: &str| {
+        let resources = json!({"requests": {"memory": memory}, "limits": {"memory": memory}});
+        let select = r#"SELECT k AS rowkey, v AS "f:v" FROM input WHERE repeat(v, 200000000) <> k"#;
+        let changes = json!({"workers": {"resources": resources}, "targets": [hbase_target(&table, select)]});
+        simple_load(&namespace, "load", &table, changes)
+    };
+    namespace.apply(&limited("96Mi"));
+    let status = namespace.await_status("load", |status| holds(status, "Stalled"));
+    assert_mentions(&verdict(&status), &["OutOfMemory", "workers.resources"]);
+
+    namespace.apply(&limited("1Gi"));
+    output(&mut namespace.plugin("retry load"));
+    output(&mut namespace.plugin("status load --watch"));
+    assert_eq!(history(&table, "a"), ["1"]);
+}

@@ -35,6 +35,7 @@ fn the_api_server_refuses_a_bad_spec_and_names_the_field() {
         (json!({"staging": {"uri": "s3:///scratch"}}), ["spec.staging.uri", "s3://bucket/path"]),
         (json!({"staging": null}), ["spec.staging", "Required"]),
         (json!({"s3": {"endpoint": "minio:9000"}}), ["spec.s3.endpoint", "http://"]),
+        (json!({"s3": {"endpoint": "http://minio:9000/scratch"}}), ["spec.s3.endpoint", "no path"]),
         (json!({"s3": {"credentialsSecret": "../other"}}), ["spec.s3.credentialsSecret", "should match"]),
         (json!({"sources": [source, source]}), ["spec.sources[1]", "Duplicate"]),
         (target(json!({"tables": [{"name": "t"}, {"name": "t"}]})), ["spec.targets[0].tables[1]", "Duplicate"]),

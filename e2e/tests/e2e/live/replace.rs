@@ -150,6 +150,7 @@ fn replacing_a_cassandra_table_removes_what_is_stale_and_nothing_else() {
 #[test]
 fn replace_is_refused_with_write_times_of_the_rows_own() {
     let table = Table::new(&["f"]);
+    replacing(&table, json!({"writeTime": SLOT}), 0..1, "new").assert_fails(&["can't be combined with `writeTime`"]);
     for time in ["_timestamp", "_timestamp:f:v"] {
         let mut target = table.target(json!({"mode": "replace"}));
         target["tables"][0]["select"] = format!(r#"SELECT n AS rowkey, v AS "f:v", now() AS "{time}" FROM t"#).into();
@@ -157,4 +158,20 @@ fn replace_is_refused_with_write_times_of_the_rows_own() {
             .with("t.csv", "n,v\n1,1\n");
         load.assert_fails(&[&format!("can't be combined with `{time}`")]);
     }
+}
+
+#[test]
+fn expired_cells_count_as_deleted_rows_and_only_a_live_sources_are_dropped() {
+    let (base, table) = (Table::new(&["f", "g"]), Table::new(&["f", "g"]));
+    [&base, &table].iter().for_each(|table| table.put(0..5, "old"));
+    let file = json!({"name": "file", "uri": "file.csv"});
+    let sources = json!([hbase_source(&base, json!({"f:v": "text"})), file]);
+    for (from, cause) in [("t", "would delete 5 of the table's 5 rows"), ("file", "would arrive already expired")] {
+        let mut target = table.target(json!({"mode": "replace"}));
+        target["tables"][0]["select"] = format!(r#"SELECT rowkey, "f:v", 60 AS _ttl FROM {from}"#).into();
+        let load = project(json!({"sources": sources, "targets": [target]})).with("file.csv", "rowkey,f:v\n1,a\n");
+        let message = load.error(&["run", "--slot", SLOT]);
+        assert!(message.contains(cause), "{message}");
+    }
+    assert_eq!(table.cells(), cells(0..5, &["v", "stale"], "old"));
 }

@@ -93,10 +93,18 @@ fn expired_server() -> u16 {
 }
 
 #[test]
-fn a_role_with_the_documented_permissions_loads_over_mutual_tls() {
+fn a_role_with_the_documented_permissions_loads_and_counts_over_mutual_tls() {
     let (keyspace, case) = protected();
     case.run("", json!({}));
     assert_loaded(&keyspace);
+    case.reads_back("cassandra", "contactPoints");
+
+    let mut count = case.verbose(bulkload());
+    count.args(["count", "--cassandra", &keyspace.cluster.contacts[0], &format!("{}.t", keyspace.name)]);
+    count.args(["--connection", &json!({"tls": mutual_tls()}).to_string()]);
+    count.env("BULKLOAD_SECRETS", case.load.folder().join("secrets"));
+    count.env("CASSANDRA_USERNAME", &keyspace.name).env("CASSANDRA_PASSWORD", PLANTED);
+    assert_eq!(case.printed(count.output().unwrap(), true).0, format!("{ROWS}\n"));
 }
 
 #[test]

@@ -46,10 +46,12 @@ fn protected(user: &str) -> (Table, String, Case) {
 fn a_user_with_the_documented_permissions_loads_through_hdfs_at_every_level_of_protection() {
     for (protection, chosen) in [(None, "Privacy"), (Some("integrity"), "Integrity"), (Some("authentication"), "Auth")]
     {
-        let (table, folder, case) = protected("loader");
-        let log = case.run(SETTINGS, json!({"kerberos": {"protection": protection}}));
+        let (table, folder, mut case) = protected("loader");
+        case.spec["targets"][0]["hbase"]["kerberos"]["protection"] = json!(protection);
+        let log = case.run("", json!({}));
         assert_says(&log, &[&format!("protection={chosen}")]);
         assert_eq!(table.dump(), cells());
+        case.reads_back("hbase", "masters");
         assert_eq!(table.hdfs_entries(&folder), ["default", "default/test", "default/test/runs"]);
     }
 }

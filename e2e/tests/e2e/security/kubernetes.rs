@@ -32,6 +32,7 @@ fn a_tenant_loads_protected_clusters_shows_no_secret_and_gains_no_right() {
     for (changes, phrase) in [
         (source("file:///etc/bulkload-secrets/login/password".into()), "spec.sources[0].uri"),
         (source("/proc/self/environ".into()), "spec.sources[0].uri"),
+        (json!({"targets": [{"name": "out", "files": {"uri": "/tmp"}, "tables": [{"name": "t"}]}]}), "files.uri"),
         (json!({"s3": {"caSecret": "other/private"}}), "spec.s3.caSecret"),
         (json!({"s3": {"credentialsSecret": "../private"}}), "spec.s3.credentialsSecret"),
     ] {
@@ -44,6 +45,11 @@ fn a_tenant_loads_protected_clusters_shows_no_secret_and_gains_no_right() {
             r#""private" is not among the chart's workers.secrets"#,
         ),
         ("object", source(namespace.bucket.uri(theirs)), "the namespace `other` stages its runs here"),
+        (
+            "files",
+            json!({"targets": [{"name": "out", "files": {"uri": namespace.bucket.uri(theirs)}, "tables": [{"name": "t"}]}]}),
+            "the namespace `other` stages its runs here",
+        ),
         ("glob", source(namespace.bucket.uri("staging/**/*.jsonl")), "MissingInput"),
     ];
     namespace.apply(&load("protected", json!({"targets": [hbase, cassandra]})));

@@ -13,7 +13,7 @@ use std::{
 };
 
 use bulkload_e2e::{
-    cli::{Load, Report},
+    cli::{Load, Report, bulkload},
     kubernetes::merge,
     secrets, stack,
 };
@@ -49,7 +49,10 @@ impl Case {
         let mut spec = self.spec.clone();
         merge(spec.pointer_mut(pointer).unwrap(), changes);
         self.load.edit(spec);
-        let mut command = self.load.command(arguments);
+        self.verbose(self.load.command(arguments))
+    }
+
+    fn verbose(&self, mut command: Command) -> Command {
         command.env("BULKLOAD_LOG", "trace").env("RUST_LOG", "trace");
         command.env("LD_LIBRARY_PATH", stack::variable("STACK_GSSAPI"));
         for (name, value) in &self.environment {
@@ -73,6 +76,22 @@ impl Case {
         let (report, log) = self.succeed(&["run", "--json"], pointer, changes);
         assert_eq!(Report::parse(&report)["tables"][0]["verified"]["matched"], ROWS);
         log
+    }
+
+    /// Asserts that `count` and `query` find all rows in the target's table, with the target's own settings.
+    #[track_caller]
+    fn reads_back(&self, store: &str, hosts: &str) {
+        let target = &self.spec["targets"][0];
+        let (settings, table) = (&target[store], target["tables"][0]["name"].as_str().unwrap());
+        let mut count = self.verbose(bulkload());
+        count.args(["count", &format!("--{store}"), settings[hosts][0].as_str().unwrap(), table]);
+        count.args(["--connection", &settings.to_string()]).env("BULKLOAD_SECRETS", self.load.folder().join("secrets"));
+        assert_eq!(self.printed(count.output().unwrap(), true).0, format!("{ROWS}\n"));
+
+        let sources = json!({"sources": [{"name": "live", store: settings, "table": table}]});
+        let mut query = self.command(&["query", "--json"], "", sources);
+        let (rows, _) = self.printed(query.arg("SELECT * FROM live").output().unwrap(), true);
+        assert_eq!(rows.lines().count(), ROWS);
     }
 
     /// Asserts that plan's checks fail, with all of the phrases.

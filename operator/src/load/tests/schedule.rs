@@ -100,6 +100,28 @@ fn a_new_cron_line_does_not_reach_into_the_past() {
 }
 
 #[test]
+fn a_waiting_slot_moves_to_a_new_cron_line_or_is_listed_as_dropped() {
+    for (edited, started, dropped) in [
+        ("schedule: '0 1 * * *'", vec!["01-02 02:00", "01-03 01:00"], None),
+        (&nightly("timeZone: Europe/Berlin"), vec!["01-02 02:00", "01-03 01:00"], None),
+        ("schedule: '0 2 1 * *'", vec!["01-02 02:00"], Some("01-03 02:00 to 01-03 02:00: ScheduleChanged")),
+        ("verify: full", vec!["01-02 02:00"], Some("01-03 02:00 to 01-03 09:00: ScheduleChanged")),
+    ] {
+        let mut world = World::new(NIGHTLY);
+        world.at("01-02 02:00").at("01-03 09:00").edit(edited).succeed();
+        assert_eq!(world.started(), started, "{edited}");
+        assert_eq!(world.dropped(), Vec::from_iter(dropped), "{edited}");
+    }
+}
+
+#[test]
+fn a_schedule_that_was_born_invalid_owes_its_slots_from_then() {
+    let mut world = World::new(&nightly("timeZone: UTD"));
+    world.at("01-03 12:00").edit(NIGHTLY).succeed();
+    assert_eq!(world.started(), ["01-02 02:00", "01-03 02:00"]);
+}
+
+#[test]
 fn a_bad_cron_line_stalls_and_loses_no_slot() {
     let mut world = World::new(NIGHTLY);
     assert_eq!(world.edit("schedule: nightly").at("01-02 12:00").health().state, State::Stalled);

@@ -46,6 +46,9 @@ pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const AGREEMENT_TIMEOUT: Duration = Duration::from_secs(20);
 const AGREEMENT_INTERVAL: Duration = Duration::from_millis(250);
 
+/// A node, and whether it is joining, leaving or moving.
+pub type Movement = (IpAddr, &'static str);
+
 pub struct Credentials {
     pub username: String,
     pub password: String,
@@ -111,19 +114,32 @@ impl Cluster {
 
     /// The keyspace's placement as it is now.
     pub async fn ring(&self, keyspace: &str) -> Result<Ring, ClusterError> {
+        self.ring_seen_by(None, keyspace).await
+    }
+
+    /// The placement, or else the nodes whose ranges are changing, each with what it is doing.
+    ///
+    /// One node is asked both, and about movement first: whatever has come to rest by then is in the ring that it gives.
+    pub async fn ring_at_rest(&self, keyspace: &str) -> Result<Result<Ring, Vec<Movement>>, ClusterError> {
+        let (witness,) = self.row(None, "SELECT host_id FROM system.local").await?;
+        let moving = self.moving_nodes(witness).await?;
+        Ok(if moving.is_empty() { Ok(self.ring_seen_by(witness, keyspace).await?) } else { Err(moving) })
+    }
+
+    async fn ring_seen_by(&self, witness: Option<Uuid>, keyspace: &str) -> Result<Ring, ClusterError> {
         let query = format!("SELECT replication FROM system_schema.keyspaces WHERE keyspace_name = {}", text(keyspace));
         let Some((replication,)) = self.rows(None, &query).await?.pop() else {
             return Err(ClusterError::UnknownKeyspace(keyspace.to_owned()));
         };
-        Ok(Ring::new(self.nodes().await?, &Replication::from_options(replication)?)?)
+        Ok(Ring::new(self.nodes(witness).await?, &Replication::from_options(replication)?)?)
     }
 
-    async fn nodes(&self) -> Result<Vec<Node>, ClusterError> {
+    async fn nodes(&self, witness: Option<Uuid>) -> Result<Vec<Node>, ClusterError> {
         type Member = (Option<Uuid>, IpAddr, i32, Option<IpAddr>, Option<String>, Option<String>, Option<Vec<String>>);
         let place = "data_center, rack, tokens";
         let local =
             format!("SELECT host_id, broadcast_address, broadcast_port, rpc_address, {place} FROM system.local");
-        let local: Member = self.row(None, &local).await?;
+        let local: Member = self.row(witness, &local).await?;
         // Only one node's own row and its peers together list every node once.
         let peers = format!("SELECT host_id, peer, peer_port, native_address, {place} FROM system.peers_v2");
         let peers: Vec<Member> = self.rows(local.0, &peers).await?;
@@ -149,10 +165,10 @@ impl Cluster {
         Ok(nodes)
     }
 
-    /// The nodes whose ranges are changing, each with what it is doing. The peers tables show none of this.
-    pub async fn moving_nodes(&self) -> Result<Vec<(IpAddr, &'static str)>, ClusterError> {
+    /// The peers tables show none of this.
+    async fn moving_nodes(&self, witness: Option<Uuid>) -> Result<Vec<Movement>, ClusterError> {
         let states: Vec<(IpAddr, Option<String>)> =
-            self.rows(None, "SELECT address, status_with_port FROM system_views.gossip_info").await?;
+            self.rows(witness, "SELECT address, status_with_port FROM system_views.gossip_info").await?;
         let movement = |(address, status): (IpAddr, Option<String>)| match status?.split(',').next()? {
             "BOOT" | "BOOT_REPLACE" => Some((address, "joining")),
             "LEAVING" | "removing" => Some((address, "leaving")),

@@ -1,6 +1,7 @@
 //! Reads a table by token ranges, a page at a time, and takes up again after the last page when a node goes away.
 
 use std::{
+    collections::BTreeSet,
     net::{IpAddr, SocketAddr},
     ops::RangeInclusive,
     time::Duration,
@@ -136,8 +137,18 @@ impl Cluster {
 }
 
 impl Ring {
-    /// The datacenter of the first contact point that is a node in one with replicas, or else of the first replica.
-    pub async fn datacenter_of(&self, contact_points: &[String]) -> &str {
+    /// Those that hold replicas.
+    pub fn datacenters(&self) -> Vec<&str> {
+        let names: BTreeSet<_> = self.replicas().into_iter().map(|node| node.datacenter.as_str()).collect();
+        names.into_iter().collect()
+    }
+
+    /// The only datacenter with replicas, or else that of the first contact point that is a node in one of them.
+    pub async fn datacenter_of(&self, contact_points: &[String]) -> Option<&str> {
+        let datacenters = self.datacenters();
+        if let [only] = datacenters[..] {
+            return Some(only);
+        }
         for contact in contact_points {
             let resolved = match contact.parse::<IpAddr>() {
                 Ok(ip) => vec![SocketAddr::new(ip, 0)],
@@ -147,12 +158,12 @@ impl Ring {
                 }
             };
             if let Some(node) = self.nodes().iter().find(|node| resolved.iter().any(|at| node.has_address(at.ip())))
-                && self.replicas().iter().any(|replica| replica.datacenter == node.datacenter)
+                && datacenters.contains(&node.datacenter.as_str())
             {
-                return &node.datacenter;
+                return Some(&node.datacenter);
             }
         }
-        &self.replicas()[0].datacenter
+        None
     }
 
     /// The whole ring, in order, as at least `count` ranges that each have one set of replicas.

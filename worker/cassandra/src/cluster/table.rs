@@ -54,6 +54,18 @@ impl Cluster {
         Ok(LiveTable { id, schema, form })
     }
 
+    /// Every name that a dropped column has had, with the time of its last drop in microseconds.
+    pub async fn dropped_columns(&self, table: &TableSchema) -> Result<Vec<(String, i64)>, ClusterError> {
+        let query = format!(
+            "SELECT column_name, toUnixTimestamp(dropped_time) FROM system_schema.dropped_columns \
+             WHERE keyspace_name = {} AND table_name = {}",
+            text(&table.keyspace),
+            text(&table.name)
+        );
+        let columns: Vec<(String, i64)> = self.rows(None, &query).await?;
+        Ok(columns.into_iter().map(|(name, millis)| (name, millis.saturating_mul(1000))).collect())
+    }
+
     /// The columns of anything that can be read: a view too, and a table of counters, which are read as `bigint`.
     pub async fn readable_table(&self, keyspace: &str, name: &str) -> Result<TableSchema, ClusterError> {
         let columns = self.columns(keyspace, name, None, "bigint").await?;

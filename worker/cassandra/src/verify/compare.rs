@@ -21,6 +21,8 @@ pub struct Counts {
     /// A later write or delete has replaced them.
     pub superseded: u64,
     pub expired: u64,
+    /// Those of `superseded` whose partition seems to have been deleted, which no trace shows.
+    pub presumed_deleted: u64,
 }
 
 impl AddAssign for Counts {
@@ -28,6 +30,7 @@ impl AddAssign for Counts {
         self.matched += other.matched;
         self.superseded += other.superseded;
         self.expired += other.expired;
+        self.presumed_deleted += other.presumed_deleted;
     }
 }
 

@@ -4,7 +4,7 @@
 //! coordinates in turn, but its snitch picks the replica that serves, so only a trace can say whom a read vouches
 //! for. Tracing costs the node more than the read, so it is kept for that question and for cells that look wrong.
 //!
-//! CQL shows no tombstones. A cell that is gone counts as superseded only if the trace shows one.
+//! CQL shows no tombstones. A cell that is gone counts as superseded only if the traces point to one.
 
 mod compare;
 mod reads;
@@ -97,6 +97,18 @@ impl<'a> Verifier<'a> {
             Ok(_) | Err(ClusterError::Request(_)) => Ok(()),
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether the table has a cell of this write time in the partition's first expected row, or else at its head.
+    pub async fn has_cell_of(
+        &self,
+        write_time: i64,
+        partition: &ExpectedPartition,
+        coordinator: &Node,
+    ) -> Result<bool, ClusterError> {
+        let (read, rows) = partition.rows.get(..1).map_or((Read::Head, &[][..]), |row| (Read::Point, row));
+        let reply = self.reads.run(read, partition, rows, coordinator, false).await?;
+        Ok(reply.rows.iter().flat_map(|row| &row.cells).any(|cell| cell.write_time == Some(write_time)))
     }
 
     pub async fn check(
@@ -199,6 +211,7 @@ impl<'a> Verifier<'a> {
                 return Err(wrong(format!("{} is missing", latest.what)));
             }
             counts.superseded += absent.len() as u64;
+            counts.presumed_deleted += if met_tombstones { 0 } else { absent.len() as u64 };
         }
         Ok(counts)
     }

@@ -32,6 +32,8 @@ impl CassandraStore {
             let replicas: Vec<&Node> = ring.replicas().into_iter().filter(|node| !self.ignores(node)).collect();
             self.check_reachable(&replicas).await?;
             cluster.await_schema_agreement(&replicas).await?;
+            // Only to see that the role may read the gossip. Load waits for any movement.
+            _ = cluster.ring_at_rest(keyspace).await?;
             witness = replicas.first().copied();
         }
         let LiveTable { id, schema, .. } = cluster.table(keyspace, name, witness).await?;
@@ -76,13 +78,13 @@ impl CassandraStore {
     }
 
     /// A node that gains ranges copies them once, at the start, so it would miss what is streamed to the old owners.
-    pub(super) async fn await_ring_at_rest(&self) -> Result<()> {
+    pub(super) async fn await_ring_at_rest(&self, keyspace: &str) -> Result<Ring> {
         let mut reported = Vec::new();
         loop {
-            let moving = self.cluster().await?.moving_nodes().await?;
-            if moving.is_empty() {
-                return Ok(());
-            }
+            let moving = match self.cluster().await?.ring_at_rest(keyspace).await? {
+                Ok(ring) => return Ok(ring),
+                Err(moving) => moving,
+            };
             if moving != reported {
                 let nodes =
                     moving.iter().take(NODES_NAMED).map(|(node, state)| format!("{node} is {state}")).join(", ");

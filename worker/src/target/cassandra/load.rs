@@ -95,11 +95,11 @@ fn tokens_of(file: &StagedFile) -> Tokens {
 }
 
 impl Loader<'_> {
-    /// Movement is looked for first: a node that has stopped moving by then is in the ring that is read next.
     async fn settled_ring(&self) -> Result<Ring> {
-        self.store.await_ring_at_rest().await?;
+        let ring = self.store.await_ring_at_rest(&self.definition.schema.keyspace).await;
+        // A keyspace that is gone has no ring, and this says so better.
         self.store.unchanged_table(&self.definition, None).await?;
-        self.store.ring(&self.definition).await
+        ring
     }
 
     fn debts<'a>(&'a self, ring: &'a Ring, committed: &[Committed]) -> Result<Vec<Debt<'a>>> {

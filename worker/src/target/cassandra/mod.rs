@@ -6,6 +6,7 @@ mod checks;
 mod convert;
 mod errors;
 mod files;
+mod history;
 mod inspect;
 mod layout;
 mod load;
@@ -143,6 +144,7 @@ impl Store for CassandraStore {
         let definition = Definition::of(table)?;
         let ring = persist(|| async {
             self.unchanged_table(&definition, None).await?;
+            self.check_dropped_columns(&definition, files).await?;
             self.ring(&definition).await
         });
         let ring = ring.await?;
@@ -152,6 +154,11 @@ impl Store for CassandraStore {
             Ok(owners.filter(|node| !self.ignores(node)).map(Node::to_string).unique().collect())
         };
         files.iter().map(receivers).collect()
+    }
+
+    async fn may_lose_ties(&self, table: &PlannedTable, files: &[StoreFile]) -> Result<bool> {
+        // No earlier load can have had this run's start for its write time.
+        Ok(table.write_time != table.started && persist(|| self.has_rows_at_write_time(table, files)).await?)
     }
 
     async fn load(&self, delivery: &Delivery<'_>, throttle: &Throttle) -> Result<Loaded> {

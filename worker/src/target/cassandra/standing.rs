@@ -15,6 +15,7 @@ use super::{CassandraStore, Definition, layout};
 use crate::{
     error::{Error, Result},
     prefetch::{Feed, Prefetch},
+    shuffle::Record,
     target::{
         PlannedTable,
         replace::{Standing, StandingRow},
@@ -40,6 +41,12 @@ pub fn standing(
     let mut sweep = Vec::new();
     delete(&mut Encoder::new(&header, false, false), any_partition, write_time, |_, value| sweep = value.into())?;
 
+    let (epoch, now) = (header.epoch, chrono::Utc::now().timestamp());
+    let leaves_row = move |record: &Record<'_>, _| {
+        let has_expired = mutation::expired_cells(record.value, &epoch, now).is_ok_and(|cells| cells > 0);
+        (!has_expired).then(|| !mutation::is_delete(record.value))
+    };
+
     let rows = Prefetch::start(async move |feed: Feed<_>| {
         let (cluster, ring) = (store.cluster().await?, store.ring(&definition).await?);
         // The table may have gained columns since plan, and a row lives by those too.
@@ -49,11 +56,13 @@ pub fn standing(
             false => Some(format!("writetime({})", quote(&column.name))),
         };
         let key = header.columns().map(|column| quote(&column.name));
+        // A row may have been written in any datacenter.
+        let datacenters = ring.datacenters();
         let settings = ScanSettings {
             selectors: key.chain(schema.regulars.iter().filter_map(time)).collect(),
             ttls: Vec::new(),
-            consistency: Consistency::LocalQuorum,
-            datacenter: ring.datacenter_of(&store.settings.contact_points).await.into(),
+            consistency: if datacenters.len() == 1 { Consistency::LocalQuorum } else { Consistency::EachQuorum },
+            datacenter: ring.datacenter_of(&store.settings.contact_points).await.unwrap_or(datacenters[0]).into(),
             most_page_rows: MAX_PAGE_ROWS,
         };
         let mut pages = cluster.prepare_scan(&schema, settings).await?.pages(cluster, &ring, tokens);
@@ -62,7 +71,7 @@ pub fn standing(
         }
         Ok(())
     });
-    Ok(Standing { rows, sweep, leaves_row: |record, _| Some(!mutation::is_delete(record.value)) })
+    Ok(Standing { rows, sweep, leaves_row: Box::new(leaves_row) })
 }
 
 fn rows(page: &Page, header: &Header, write_time: i64) -> Result<Vec<StandingRow>> {

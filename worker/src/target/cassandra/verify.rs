@@ -27,8 +27,9 @@ pub async fn verify(store: &CassandraStore, delivery: &Delivery<'_>, depth: Veri
     // If the table changed meanwhile, that is the cause of any missing row, and the end of those that were found.
     store.unchanged_table(&definition, None).await?;
 
-    let Checked { counts: Counts { matched, superseded, expired }, served_by } = checked?;
-    Ok(Verified { matched, superseded, expired, nodes: served_by.iter().map(ToString::to_string).collect() })
+    let Checked { counts: Counts { matched, superseded, expired, presumed_deleted }, served_by } = checked?;
+    let nodes = served_by.iter().map(ToString::to_string).collect();
+    Ok(Verified { matched, superseded, expired, presumed_deleted, nodes })
 }
 
 async fn check_files(

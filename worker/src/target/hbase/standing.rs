@@ -37,14 +37,21 @@ pub fn standing(table: Table, write_time: i64, start: &[u8], end: Option<&[u8]>)
         }
         feed.send(rows).await
     });
-    Standing { rows, sweep: record::SWEEP.into(), leaves_row }
+    let age = chrono::Utc::now().timestamp_millis() - write_time;
+    Standing {
+        rows,
+        sweep: record::SWEEP.into(),
+        leaves_row: Box::new(move |record, key| leaves_row(record, key, age)),
+    }
 }
 
-/// A row whose values are all NULL gets no cell, and so is gone too.
-fn leaves_row(record: &Record<'_>, route_length: usize) -> Option<bool> {
+/// A row whose values are all NULL, or have expired at `age` milliseconds, gets no cell, and so is gone too.
+fn leaves_row(record: &Record<'_>, route_length: usize, age: i64) -> Option<bool> {
     let mut values = record.value;
-    match (Stamp::take(&mut values).delete, record.key.len() > route_length) {
+    let stamp = Stamp::take(&mut values);
+    match (stamp.delete, record.key.len() > route_length) {
         (true, is_cell) => (!is_cell).then_some(false),
+        _ if stamp.ttl.is_some_and(|ttl| ttl < age) => None,
         (false, is_cell) => (is_cell || values.iter().any(|&byte| byte != 0)).then_some(true),
     }
 }

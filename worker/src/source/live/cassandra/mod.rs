@@ -109,14 +109,17 @@ impl Shared {
             let cluster = connect::cassandra::cluster(&settings, &self.access, &[]).await?;
             let schema = cluster.readable_table(&self.keyspace, &self.name).await.at("table")?;
             let ring = cluster.ring(&self.keyspace).await?;
+            let holders = ring.datacenters();
+            let unclear = || {
+                let cause = format!("the contact points don't show which to read; name one of {}", holders.join(", "));
+                Error::spec(cause).at("scan.datacenter")
+            };
             let datacenter = match &self.source.scan.datacenter {
                 Some(name) => name.clone(),
-                None => ring.datacenter_of(&settings.contact_points).await.to_owned(),
+                None => ring.datacenter_of(&settings.contact_points).await.ok_or_else(unclear)?.to_owned(),
             };
-            let holders = ring.replicas().into_iter().map(|node| &node.datacenter).unique().collect_vec();
-            if !holders.contains(&&datacenter) {
-                let cause =
-                    format!("the keyspace has no replica in `{datacenter}`, only in {}", holders.iter().join(", "));
+            if !holders.contains(&datacenter.as_str()) {
+                let cause = format!("the keyspace has no replica in `{datacenter}`, only in {}", holders.join(", "));
                 return Err(Error::spec(cause).at("scan.datacenter"));
             }
             Ok(Connection { cluster, schema, ring, datacenter })
@@ -241,7 +244,8 @@ impl Input for CassandraTable {
 
     async fn pin(&self) -> Result<(Pinned, Vec<Object>)> {
         let Connection { cluster, schema, ring, .. } = self.0.connection().await?;
-        let bytes = cluster.estimated_bytes(schema).await?.saturating_mul(ring.nodes().len() as u64);
+        // Only a hint, which a role may have no right to read.
+        let bytes = cluster.estimated_bytes(schema).await.unwrap_or(0).saturating_mul(ring.nodes().len() as u64);
         let ranges = ring.ranges((bytes / RANGE_BYTES).clamp(MIN_RANGES, MAX_RANGES));
         let object = |tokens: RangeInclusive<Token>| Object::range(format!("{} {}", tokens.start(), tokens.end()));
         Ok((Pinned::live(self.0.schema(schema)?), ranges.into_iter().map(object).collect()))

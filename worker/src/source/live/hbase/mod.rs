@@ -137,6 +137,10 @@ impl Shared {
             }
         }
         if fields.len() == 1 {
+            if let Some((name, _)) = definition.families.iter().find(|(_, family)| family.encrypted) {
+                let cause = format!("the family `{name}` is encrypted, and would be staged in the clear");
+                return Err(Error::spec(format!("{cause}; declare the columns to read")).at("columns"));
+            }
             let whole =
                 |family| Field::new(format!("{family}:"), types::map_of(DataType::Utf8, DataType::Binary), true);
             fields.extend(definition.families.keys().map(whole));
