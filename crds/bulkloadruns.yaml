@@ -6,8 +6,6 @@ metadata:
 spec:
   group: bulkload.dev
   names:
-    categories:
-    - bulkload
     kind: BulkLoadRun
     plural: bulkloadruns
     shortNames:

@@ -123,6 +123,8 @@ SETTINGS
 hbase_start() {
     local servers=2
     [[ $1 != hbase-secure ]] || servers=1
+    # After a restart, the old servers' sessions would make the master take them for alive for ten minutes.
+    rm -rf "${STATE:?}/$1/zookeeper"
     hbase_configure "$1"
     hbase_jvm "$1"
     serve "$1" "$JDK/bin/java" "${JVM_FLAGS[@]}" -Dlevel=INFO -cp "$CLASS_PATH" \

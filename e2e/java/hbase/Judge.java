@@ -85,6 +85,11 @@ public final class Judge {
         }
         if (connection == null) {
             configuration.setInt("hbase.client.pause", 20);
+            // A ZooKeeper client would not survive a restart of the stack's HBase, which empties ZooKeeper.
+            if (!"kerberos".equals(configuration.get("hbase.security.authentication"))) {
+                configuration.set("hbase.client.registry.impl", "org.apache.hadoop.hbase.client.MasterRegistry");
+                configuration.set("hbase.masters", System.getenv("HBASE_MASTER"));
+            }
             connection = ConnectionFactory.createConnection(configuration);
         }
         TableName name = TableName.valueOf(text(request, "table"));

@@ -77,7 +77,7 @@ fn a_load_waits_while_a_node_joins_or_leaves_and_then_streams_to_the_new_owners(
 
     let leave = || {
         let mut nodetool = stack::java("cassandra", "org.apache.cassandra.tools.NodeTool");
-        output(nodetool.args(["-p", "7205", "decommission", "--force"]));
+        output(nodetool.args(["-p", "7206", "decommission", "--force"]));
         output(stack::command("stop").arg(JOINER));
     };
     assert_says(&load_while(&tables, 2, "LEAVING", leave), &["waiting until the ring is at rest", "is leaving"]);

@@ -84,7 +84,7 @@ fn each_fault_is_named_in_status_and_a_retry_takes_the_corrected_credentials() {
         output(&mut namespace.plugin(&format!("{command} nightly")));
         assert!(verdict(&namespace.await_status("nightly", |_| true)).starts_with(reason));
     }
-    assert_mentions(&namespace.kubectl("get bulkload/keys"), &["READY", "True", "Loaded", "clean", "1/1"]);
+    assert_mentions(&namespace.kubectl("get bulkload keys"), &["READY", "True", "Loaded", "clean", "1/1"]);
     let log = namespace.kubectl("logs deployment/bulkload");
     assert!(json_lines(&log).iter().any(|line| line["reason"] == "RunFailed" && line["name"] == "keys"));
     assert!(!(log + &namespace.get("bulkloads,bulkloadruns,events").to_string()).contains("not-the-key"));
