@@ -26,10 +26,13 @@ pub(crate) fn vint_size(value: u64) -> usize {
     (value | 1).ilog2().min(56) as usize / 7 + 1
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_vint(out: &mut Vec<u8>, value: u64) {
+    if value < 0x80 { out.push(value as u8) } else { put_long_vint(out, value) }
+}
+
+fn put_long_vint(out: &mut Vec<u8>, value: u64) {
     match vint_size(value) {
-        1 => out.push(value as u8),
         9 => {
             out.push(0xff);
             out.extend_from_slice(&value.to_be_bytes());
@@ -65,7 +68,7 @@ pub(crate) fn put_with_int_length(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 /// Replaces the byte at `placeholder` with the vint length of all that follows it.
-#[inline]
+#[inline(always)]
 pub fn fill_vint_length(out: &mut Vec<u8>, placeholder: usize) {
     let length = out.len() - placeholder - 1;
     if length < 0x80 {
@@ -112,9 +115,13 @@ pub(crate) trait Input: Read + Sized {
         self.array().map(i64::from_be_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn vint(&mut self) -> io::Result<u64> {
         let first = self.byte()?;
+        if first < 0x80 { Ok(first.into()) } else { self.long_vint(first) }
+    }
+
+    fn long_vint(&mut self, first: u8) -> io::Result<u64> {
         let further = first.leading_ones();
         (0..further).try_fold(u64::from(first) & 0xff >> further, |value, _| Ok(value << 8 | u64::from(self.byte()?)))
     }

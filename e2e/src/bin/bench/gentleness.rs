@@ -51,8 +51,9 @@ const LIVE_ROWS: usize = 10_000;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 /// On one core the write path would take many minutes for all the rows, and it is no gentler later on.
 const WRITE_TIME: Duration = Duration::from_secs(30);
+/// The reader's too: on the loader's it would measure its own waits for the core.
 const SERVER_CORE: &str = "0";
-const CLIENT_CORE: &str = "1";
+const LOADER_CORE: &str = "1";
 
 /// An empty table, and the ways to fill it.
 struct Subject<'a> {
@@ -99,7 +100,7 @@ impl Subject<'_> {
     /// The reads while the server is idle, and those while `disturb` runs.
     fn read_beside<T: Send>(&self, disturb: impl FnOnce() -> T + Send) -> (Vec<Read>, Vec<Read>, T) {
         let (keys, mut java) = (self.seed(), stack::java(self.part, "Reader"));
-        let reader = Jvm::start(&mut on_client_core(java.arg(self.table), "--other"));
+        let reader = Jvm::start(&mut on_core(SERVER_CORE, java.arg(self.table)));
         let mut reads = keys.iter().cycle().map(|key| Duration::from_nanos(reader.call(&json!(key)).unwrap()));
         reads.by_ref().take(3 * keys.len()).for_each(drop);
         let _placement = Placement::apart(self.part);
@@ -142,7 +143,7 @@ fn slowdown(idle: &[Read], busy: &[Read]) -> Readings {
 }
 
 fn beside_a_load(subject: Subject) -> Readings {
-    let mut loader = on_client_core(Command::new(binary("bulkload")).args(["run", "--json", "spec.yaml"]), "--idle");
+    let mut loader = on_core(LOADER_CORE, Command::new(binary("bulkload")).args(["run", "--json", "spec.yaml"]));
     loader.current_dir(subject.load.folder());
     let (idle, busy, (report, ended)) = subject.read_beside(|| (Report::parse(&output(&mut loader)), Instant::now()));
     (subject.check)();
@@ -154,7 +155,7 @@ fn beside_a_load(subject: Subject) -> Readings {
 }
 
 fn beside_writes(subject: Subject) -> Readings {
-    let mut writer = on_client_core(&subject.writer, "--idle");
+    let mut writer = on_core(LOADER_CORE, &subject.writer);
     let (idle, busy, ()) = subject.read_beside(|| {
         let (mut writer, began) = (writer.stdout(Stdio::null()).spawn().expect("java starts"), Instant::now());
         while began.elapsed() < WRITE_TIME && writer.try_wait().unwrap().is_none() {
@@ -182,20 +183,19 @@ fn seconds(report: &Report, stage: &str) -> f64 {
     stages.find(|entry| entry["name"] == stage).unwrap()["seconds"].as_f64().unwrap()
 }
 
-/// The reader shares this core. Under the `--idle` policy the others give way to it at once, as if it had its own.
-fn on_client_core(command: &Command, policy: &str) -> Command {
+fn on_core(core: &str, command: &Command) -> Command {
     let mut pinned = Command::new("taskset");
-    pinned.args(["--cpu-list", CLIENT_CORE, "chrt", policy, "0"]).arg(command.get_program()).args(command.get_args());
+    pinned.args(["--cpu-list", core]).arg(command.get_program()).args(command.get_args());
     pinned
 }
 
-/// Keeps the database on one core and S3 on the clients', until it is dropped.
+/// Keeps the database on one core and S3 on the loader's, until it is dropped.
 struct Placement(&'static str);
 
 impl Placement {
     fn apart(part: &'static str) -> Self {
-        place(part, SERVER_CORE, "--other");
-        place("s3", CLIENT_CORE, "--idle");
+        place(part, SERVER_CORE);
+        place("s3", LOADER_CORE);
         Self(part)
     }
 }
@@ -203,16 +203,13 @@ impl Placement {
 impl Drop for Placement {
     fn drop(&mut self) {
         let all = fs::read_to_string("/sys/devices/system/cpu/online").unwrap();
-        [self.0, "s3"].into_iter().for_each(|part| place(part, all.trim(), "--other"));
+        [self.0, "s3"].into_iter().for_each(|part| place(part, all.trim()));
     }
 }
 
-/// A thread that ends meanwhile fails either tool, so each gets a few tries.
-fn place(part: &str, cores: &str, policy: &str) {
-    let pid = server_pid(part);
-    for (tool, arguments) in [("taskset", ["--cpu-list", "--pid", cores]), ("chrt", [policy, "--pid", "0"])] {
-        let apply =
-            || Command::new(tool).arg("--all-tasks").args(arguments).arg(&pid).output().unwrap().status.success();
-        assert!((0..5).any(|_| apply()), "{tool} could not place {part}");
-    }
+/// A thread that ends meanwhile fails `taskset`, so it gets a few tries.
+fn place(part: &str, cores: &str) {
+    let mut taskset = Command::new("taskset");
+    taskset.args(["--all-tasks", "--cpu-list", "--pid", cores, &server_pid(part)]);
+    assert!((0..5).any(|_| taskset.output().unwrap().status.success()), "{part} could not be placed");
 }

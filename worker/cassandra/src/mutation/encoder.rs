@@ -223,6 +223,16 @@ impl<'a> Encoder<'a> {
     }
 }
 
+#[inline(always)]
+fn put_bounded(values: &mut impl Values, index: usize, out: &mut Vec<u8>) -> Result<bool, String> {
+    let start = out.len();
+    let is_set = values.put(index, out)?;
+    if out.len() - start > MAX_VALUE_LENGTH {
+        return Err(format!("the value is past the limit of {} MiB", MAX_VALUE_LENGTH >> 20));
+    }
+    Ok(is_set)
+}
+
 fn too_long(what: &str, length: usize) -> String {
     format!("the {what} has {length} bytes, and Cassandra's limit is {MAX_KEY_LENGTH}")
 }
@@ -272,18 +282,11 @@ impl Columns<'_> {
                 self.present[index] = false;
                 continue;
             }
-            let mut put = |out: &mut Vec<u8>| {
-                let start = out.len();
-                let is_set = values.put(self.first + index, out).map_err(|cause| bad(column, cause))?;
-                if out.len() - start > MAX_VALUE_LENGTH {
-                    return Err(bad(column, format!("the value is past the limit of {} MiB", MAX_VALUE_LENGTH >> 20)));
-                }
-                Ok(is_set)
-            };
             let is_set;
             if shape == Shape::Unfrozen {
                 self.whole.clear();
-                is_set = put(&mut self.whole)?;
+                is_set =
+                    put_bounded(values, self.first + index, &mut self.whole).map_err(|cause| bad(column, cause))?;
                 if is_set || self.nulls_delete {
                     // As in an INSERT, the earlier elements go.
                     epoch.put_deletion(out, stamp.write_time - 1);
@@ -303,7 +306,7 @@ impl Columns<'_> {
                 if shape == Shape::Variable {
                     out.push(0);
                 }
-                is_set = put(out)?;
+                is_set = put_bounded(values, self.first + index, out).map_err(|cause| bad(column, cause))?;
                 tally.live_cells += u64::from(is_set);
                 if !is_set {
                     out.truncate(start);

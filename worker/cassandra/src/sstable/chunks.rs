@@ -67,6 +67,9 @@ impl CompressionInfo {
     }
 }
 
+/// A faster search than the default, for slightly larger chunks.
+const LZ4_MODE: lz4::block::CompressionMode = lz4::block::CompressionMode::FAST(3);
+
 /// More than any codec makes of a chunk.
 fn stored_length_bound(chunk_length: usize) -> usize {
     chunk_length + chunk_length / 4 + 128
@@ -94,7 +97,7 @@ impl Compressor {
     /// Returns how much of `stored` it filled.
     fn compress(&mut self, plain: &[u8], mut stored: &mut [u8]) -> io::Result<usize> {
         match self {
-            Self::Lz4 => lz4::block::compress_to_buffer(plain, None, true, stored),
+            Self::Lz4 => lz4::block::compress_to_buffer(plain, Some(LZ4_MODE), true, stored),
             Self::Snappy(encoder) => Ok(encoder.compress(plain, stored)?),
             Self::Deflate(deflate) => {
                 deflate.reset();

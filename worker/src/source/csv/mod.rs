@@ -7,7 +7,11 @@ mod token;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::{
+    array::{ArrayRef, StringArray},
+    buffer::OffsetBuffer,
+    datatypes::{DataType, Field},
+};
 use bulkload_crds::Format;
 
 use self::{
@@ -25,6 +29,9 @@ use super::{
     text::{BYTE_ORDER_MARK, Span, Step, Text},
 };
 use crate::error::Result;
+
+/// A batch's text, its columns and its records should fit a core's own cache together.
+const BATCH_TEXT_BYTES: usize = 256 << 10;
 
 /// An object's columns, or none if it is empty.
 pub fn columns(stored: &Stored, settings: &Settings, format: Format) -> Result<Vec<Field>> {
@@ -62,7 +69,7 @@ impl Records for Csv {
         let Some(header) = &self.header else { return Ok(None) };
         let (cells, mut faults) = (&mut self.cells, Vec::new());
         cells.clear();
-        let most = (limits::batch_rows(header.names.len()), self.reading.selection.batch_bytes());
+        let most = (limits::batch_rows(header.names.len()), self.reading.selection.batch_bytes().min(BATCH_TEXT_BYTES));
         self.text.gather(most, |bytes, at, ended| header.scan(bytes, at, ended, cells, &mut faults))?;
         cells.truncate(self.text.rows.len() * header.names.len());
         faults.retain(|fault| fault.row < self.text.rows.len());
@@ -219,7 +226,10 @@ impl Batch<'_> {
             (!is_null).then_some(text)
         };
         if !cells.clone().any(|cell| cell.escaped) {
-            return from_text(cells.map(value), to, rules);
+            return match to {
+                DataType::Utf8 if self.settings.source.null_values.is_empty() => self.plain_text(cells).into(),
+                _ => from_text(cells.map(value), to, rules),
+            };
         }
         let mut unescaped = String::new();
         let ranges = cells.map(|cell| {
@@ -229,5 +239,17 @@ impl Batch<'_> {
         });
         let ranges: Vec<_> = ranges.collect();
         from_text(ranges.iter().map(|range| range.clone().map(|range| &unescaped[range])), to, rules)
+    }
+
+    /// The commonest column, copied as bytes and checked once as a whole.
+    fn plain_text<'c>(&self, cells: impl ExactSizeIterator<Item = &'c Cell> + Clone) -> ArrayRef {
+        let offsets = OffsetBuffer::<i32>::from_lengths(cells.clone().map(|cell| (cell.end - cell.start) as usize));
+        let (text, mut values) = (self.text.as_bytes(), Vec::with_capacity(offsets[cells.len()] as usize));
+        for cell in cells.clone() {
+            values.extend_from_slice(&text[cell.start as usize - self.start..cell.end as usize - self.start]);
+        }
+        let valid = cells.map(|cell| cell.quoted || cell.end > cell.start);
+        let nulls = valid.clone().any(|is_valid| !is_valid).then(|| valid.collect());
+        Arc::new(StringArray::new(offsets, values.into(), nulls))
     }
 }

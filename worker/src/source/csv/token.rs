@@ -8,7 +8,7 @@
 //! A quote inside a bare field is an ordinary character. Unlike the csv crates, this tells a quoted empty field from
 //! a bare one, and notices text after a closing quote, which is how a quote that was left open shows.
 
-use memchr::{memchr_iter, memchr2, memchr3};
+use memchr::{memchr2, memchr3};
 
 use crate::source::{
     limits,
@@ -67,11 +67,13 @@ impl Dialect {
             return self.scan_by_field(bytes, at, ended, cells);
         }
         let Some(span) = line_ending_at(bytes, stop, ended) else { return Token::Incomplete };
-        let mut start = at;
-        for delimiter in memchr_iter(self.delimiter, &bytes[at..stop]).take(limits::COLUMNS) {
-            cells.push(Cell::bare(start, at + delimiter));
-            start = at + delimiter + 1;
-        }
+        let (mut start, most) = (at, cells.len() + limits::COLUMNS);
+        for_each_position(self.delimiter, &bytes[at..stop], |delimiter| {
+            if cells.len() < most {
+                cells.push(Cell::bare(start, at + delimiter));
+                start = at + delimiter + 1;
+            }
+        });
         cells.push(Cell::bare(start, stop));
         Token::Record(span)
     }
@@ -144,4 +146,21 @@ impl Dialect {
             out.push(escaped.unwrap_or(character));
         }
     }
+}
+
+/// Looks at eight bytes at a time. Fields are so short that starting `memchr` anew for each would cost more.
+#[inline(always)]
+fn for_each_position(byte: u8, bytes: &[u8], mut visit: impl FnMut(usize)) {
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7F; 8]);
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (number, word) in words.iter().enumerate() {
+        let differences = u64::from_le_bytes(*word) ^ u64::from_le_bytes([byte; 8]);
+        // The top bit of each byte that is zero.
+        let mut matches = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
+        while matches != 0 {
+            visit(8 * number + matches.trailing_zeros() as usize / 8);
+            matches &= matches - 1;
+        }
+    }
+    (8 * words.len()..).zip(rest).filter(|(_, other)| **other == byte).for_each(|(at, _)| visit(at));
 }

@@ -147,7 +147,7 @@ impl Wanted {
                 }
                 while let Some(origin) = singles.get(next) {
                     let place = (origin.family.as_slice(), origin.qualifier.as_deref().unwrap_or_default());
-                    if place == (cell.family, cell.qualifier) {
+                    if is_same(place.1, cell.qualifier) && is_same(place.0, cell.family) {
                         single_cells[next].pad(origin, rows - 1);
                         single_cells[next].add(origin, &cell, self.started);
                         next += 1;
@@ -207,6 +207,12 @@ impl Gathered {
             Part::Ttl => Arc::new(self.ttls.finish()),
         }
     }
+}
+
+/// Names are so short that a loop beats a call of `memcmp`.
+#[inline(always)]
+fn is_same(name: &[u8], other: &[u8]) -> bool {
+    name.len() == other.len() && name.iter().zip(other).all(|(one, other)| one == other)
 }
 
 fn values(raw: &BinaryArray, to: &DataType, faults: Faults<'_>) -> ArrayRef {
