@@ -6,7 +6,10 @@
 use std::{
     io::{self, Read, Write},
     net::{Ipv4Addr, Shutdown, TcpListener, TcpStream},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, LazyLock, Mutex,
+        atomic::{AtomicU16, Ordering},
+    },
     thread,
 };
 
@@ -16,6 +19,9 @@ const CQL_PORT: u16 = 9042;
 const STORAGE_PORT: u16 = 7000;
 const FRAME_HEADER_LENGTH: usize = 9;
 const HANDSHAKE_LENGTH: usize = 19;
+
+/// No two proxies of a process share an address. The random start keeps those of other processes away.
+static NEXT_SUBNET: LazyLock<AtomicU16> = LazyLock::new(|| rand::random_range(256..60_000).into());
 
 /// What becomes of a streaming session.
 pub enum Fate {
@@ -56,7 +62,7 @@ pub struct Proxy {
 impl Proxy {
     pub fn start(cluster: &Cassandra, faults: Faults) -> Arc<Self> {
         let real: Vec<Ipv4Addr> = cluster.hosts().iter().map(|host| host.parse().expect("an IPv4 address")).collect();
-        let (second, third) = (rand::random_range(1..255), rand::random());
+        let [second, third] = NEXT_SUBNET.fetch_add(1, Ordering::Relaxed).to_be_bytes();
         let hosts = (1..=real.len() as u8).map(|number| Ipv4Addr::new(127, second, third, number)).collect();
         let proxy = Arc::new(Self { sessions: Mutex::new(vec![0; real.len()]), real, hosts, faults });
         for node in (0..proxy.hosts.len()).filter(|node| !proxy.faults.unreachable.contains(node)) {
