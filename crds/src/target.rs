@@ -93,7 +93,7 @@ pub struct Cassandra {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct LoadSettings {
     /// The most bytes a second that the cluster gets from the whole run, each replica's copy counted, such as `200Mi`.
-    /// Default: 128 MiB for each server.
+    /// Default: 256 MiB for each server.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_bytes_per_second: Option<Quantity>,
     /// The most load calls or streams that the whole run has under way. Default: one for each server from each pod.

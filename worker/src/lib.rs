@@ -8,6 +8,7 @@ pub mod error;
 pub mod mapping;
 mod prefetch;
 pub mod report;
+mod reserved;
 pub mod shuffle;
 pub mod source;
 pub mod spec;

@@ -40,10 +40,8 @@ pub struct TableReport {
     pub written: u64,
     pub merged: u64,
     /// The rows that `mode: replace` removed.
-    #[serde(default)]
     pub deleted: u64,
     /// A live table's cells that expired on the way.
-    #[serde(default)]
     pub expired: u64,
     pub files: u64,
     pub bytes: u64,

@@ -1033,7 +1033,7 @@ spec:
                           nullable: true
                           x-kubernetes-int-or-string: true
                         maxBytesPerSecond:
-                          description: "The most bytes a second that the cluster gets from the whole run, each replica's copy counted, such as `200Mi`. Default: 128 MiB for each server."
+                          description: "The most bytes a second that the cluster gets from the whole run, each replica's copy counted, such as `200Mi`. Default: 256 MiB for each server."
                           nullable: true
                           x-kubernetes-int-or-string: true
                       type: object

@@ -1,7 +1,8 @@
-//! Runs the real plan and cut on 200,000 objects of 125 MB and a table of 10,000 regions, and prints what they took.
-//! The objects are links to sparse files, and the scan between the two stages is made up.
+//! Runs the real plan and cut on 200,000 objects of 125 MB, and prints what they took. The table has 10,000 regions or,
+//! with the argument `ring`, lies on 100 nodes. The objects are links to sparse files, and the ring and the scan between
+//! the two stages are made up.
 
-use std::{fs, path::Path, time::Instant};
+use std::{env, fs, path::Path, time::Instant};
 
 use anyhow::{Result, bail, ensure};
 use bulkload::{
@@ -12,24 +13,31 @@ use bulkload::{
     stage::{
         Context, Request,
         cut::{self, WriteTask},
-        plan::{self, Caller, Planned, ScanTask},
+        plan::{self, Caller, Planned},
         scan::{self, Counts, ScanManifest, ScannedTable},
+        tasks::ScanTask,
     },
     staging,
+    target::cassandra::shards_of,
 };
+use bulkload_cassandra::ring::{Node, Replication, Ring};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::json;
+use uuid::Uuid;
 
 const OBJECTS: u64 = 200_000;
 const OBJECT_BYTES: u64 = 125_000_000;
 const REGIONS: u64 = 10_000;
+const NODES: u8 = 100;
+const VNODES: usize = 16;
 /// Below what file systems allow.
 const LINKS_PER_FILE: u64 = 50_000;
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let request = request(folder.path())?;
+    let on_ring = env::args().nth(1).is_some_and(|argument| argument == "ring");
+    let request = request(folder.path(), on_ring)?;
     make_objects(&folder.path().join("input"))?;
 
     let start = Instant::now();
@@ -37,9 +45,12 @@ async fn main() -> Result<()> {
         bail!("no new plan")
     };
     let planning = start.elapsed();
-    make_up_scan(&context).await?;
+    make_up_scan(&context, |at| if on_ring { at.to_be_bytes().into() } else { key(at).into_bytes() }).await?;
     let start = Instant::now();
-    let cut = cut::run(&context).await?;
+    let cut = match on_ring {
+        true => cut::along(&context, async |_| Ok(shards_of(&ring()))).await?,
+        false => cut::run(&context).await?,
+    };
     let seconds = (planning + start.elapsed()).as_secs_f64();
 
     let (mut reads, mut bytes) = (0, 0);
@@ -56,24 +67,45 @@ async fn main() -> Result<()> {
         "peak MiB": peak.parse::<f64>()? / 1024.0,
         "MiB a read": bytes as f64 / reads as f64 / 1048576.0,
         "reads": reads,
+        "servers": cut.destinations.len(),
     });
     println!("{readings}");
     Ok(())
 }
 
-fn request(folder: &Path) -> Result<Request> {
+fn request(folder: &Path, on_ring: bool) -> Result<Request> {
     let splits: Vec<_> = (1..REGIONS).map(|region| key(u64::MAX / REGIONS * region)).collect();
     let table = json!({
         "name": "events", "select": r#"SELECT id AS rowkey, url AS "e:url" FROM events"#,
         "splits": splits, "families": {"e": {}},
     });
+    let ddl = "CREATE TABLE ads.events (id text PRIMARY KEY, url text)";
+    let target = match on_ring {
+        true => json!({"name": "cassandra", "cassandra": {}, "tables": [{"name": "ads.events", "ddl": ddl}]}),
+        false => json!({"name": "hbase", "hbase": {}, "tables": [table]}),
+    };
     let spec = serde_json::from_value(json!({
         "staging": {"uri": "staging"},
         "sources": [{"name": "events", "uri": "input/*/*.csv"}],
-        "targets": [{"name": "hbase", "hbase": {}, "tables": [table]}],
+        "targets": [target],
     }))?;
     let (namespace, name, budget) = ("default".into(), "scale".into(), Budget::pod(&Default::default())?);
     Ok(Request { namespace, name, slot: None, spec, access: Access::local(folder), budget })
+}
+
+/// Three replicas, in three racks.
+fn ring() -> Ring {
+    let mut random = StdRng::seed_from_u64(0);
+    let node = |number: u8| Node {
+        host_id: Uuid::from_u128(number.into()),
+        address: ([127, 0, 1, number], 7000).into(),
+        client_address: [127, 0, 1, number].into(),
+        datacenter: "main".into(),
+        rack: format!("rack{}", number % 3),
+        tokens: (0..VNODES).map(|_| random.random()).collect(),
+    };
+    let replication = Replication::NetworkTopology([("main".into(), 3)].into());
+    Ring::new((0..NODES).map(node).collect(), &replication).expect("the datacenter has nodes")
 }
 
 fn key(number: u64) -> String {
@@ -95,14 +127,14 @@ fn make_objects(folder: &Path) -> Result<()> {
 }
 
 /// Each task leaves a run as large as its input, with random keys and an index as long as the real scan's.
-async fn make_up_scan(context: &Context) -> Result<()> {
+async fn make_up_scan(context: &Context, route: impl Fn(u64) -> Vec<u8>) -> Result<()> {
     let (tasks, mut random) = (&context.plan.scan_tasks, StdRng::seed_from_u64(0));
     for number in 0..tasks.count() {
         let task: ScanTask = tasks.get(&context.root, number).await?;
         let size = task.pieces.len() as u64 * OBJECT_BYTES;
         let marks = scan::marks(tasks.count(), size, size);
         let step = u64::MAX / (marks + 1);
-        let mark = |at: u64| Mark(key(at * step + random.random_range(0..step)).into_bytes(), size * at / marks);
+        let mark = |at: u64| Mark(route(at * step + random.random_range(0..step)), size * at / marks);
         let run = Run {
             path: format!("scan/{number}-0123456789abcdef/0-0.run").into(),
             index: (0..=marks).map(mark).collect(),

@@ -93,7 +93,7 @@ pub(crate) fn take_with_vint_length<'a>(input: &mut &'a [u8]) -> io::Result<&'a 
 }
 
 pub(crate) trait Input: Read + Sized {
-    #[inline]
+    #[inline(always)]
     fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
         match self.read_exact(&mut bytes) {
@@ -102,7 +102,7 @@ pub(crate) trait Input: Read + Sized {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn byte(&mut self) -> io::Result<u8> {
         self.array().map(u8::from_be_bytes)
     }

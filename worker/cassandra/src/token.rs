@@ -43,12 +43,10 @@ pub(crate) fn murmur3(key: &[u8]) -> [i64; 2] {
         high = high.wrapping_mul(5).wrapping_add(0x3849_5ab5);
     }
 
-    let mut words = [0u64; 2];
-    for (index, &byte) in tail.iter().enumerate() {
-        words[index / 8] ^= (byte as i8 as u64) << (index % 8 * 8);
-    }
-    low ^= mix_low(words[0]) ^ key.len() as u64;
-    high ^= mix_high(words[1]) ^ key.len() as u64;
+    let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 ^ byte as i8 as u64);
+    let (first, second) = tail.split_at(tail.len().min(8));
+    low ^= mix_low(word(first)) ^ key.len() as u64;
+    high ^= mix_high(word(second)) ^ key.len() as u64;
 
     low = low.wrapping_add(high);
     high = high.wrapping_add(low);

@@ -42,13 +42,13 @@ pub struct Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(input: &mut Input<'a>) -> Result<Self, Malformed> {
         let (key_length, value_length) = (input.int()?, input.int()?);
         Self::from_key(input.take(key_length)?, input.take(value_length)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn from_key(key: &'a [u8], value: &'a [u8]) -> Result<Self, Malformed> {
         let mut key = Input(key);
         let row_length = key.short()?;

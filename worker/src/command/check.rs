@@ -6,7 +6,7 @@ use indicatif::{HumanBytes, HumanCount};
 use super::estimate::estimate;
 use crate::{
     error::Result,
-    stage::{Request, blocking, plan},
+    stage::{Request, blocking, plan, tasks},
     staging::Execution,
 };
 
@@ -30,7 +30,7 @@ pub async fn check(request: Request) -> Result<String> {
         lines.push(format!("table {}", table.mapping.name));
         lines.extend(aligned(table.layout.encodings()));
     }
-    plan::scan_tasks(&request, &survey)?;
+    tasks::scan_tasks(&request, &survey)?;
     // Plan reads no records, so what is wrong with them does not fail the check.
     let estimate = blocking(move || estimate(&request, &survey)).await;
     lines.push(estimate.map_or_else(|error| format!("no estimate: {error}"), |estimate| estimate.to_string()));

@@ -11,7 +11,7 @@ use crate::{
     mapping::{self, Mapper},
     shuffle::{Merge, Sorter},
     source::Piece,
-    stage::{Request, plan, survey::Survey},
+    stage::{Request, survey::Survey, tasks},
     storage::{Location, PART_BYTES},
     target::{Layout, Output},
 };
@@ -33,7 +33,7 @@ pub struct Estimate {
 /// Blocks.
 pub fn estimate(request: &Request, survey: &Survey) -> Result<Estimate> {
     let request = Request { budget: Budget::pod(&request.spec.workers)?, ..request.clone() };
-    let tasks = plan::scan_tasks(&request, survey)?;
+    let tasks = tasks::scan_tasks(&request, survey)?;
     let mut estimate = Estimate { scan_tasks: tasks.len() as u64, ..Estimate::default() };
     let mut runs = 0;
     for (source, tasks) in &tasks.iter().chunk_by(|task| task.source) {

@@ -114,7 +114,8 @@ fn in_runtime<T: Send + 'static>(work: impl AsyncFnOnce() -> Result<T> + Send + 
     let handle = runtime.handle().clone();
     // Not on the main thread, whose stack is the system's to size.
     let result = runtime.block_on(blocking(move || handle.block_on(work())));
-    runtime.shutdown_background();
+    // The process ends next. A shutdown would only make tasks that are still running panic.
+    std::mem::forget(runtime);
     result
 }
 
@@ -192,7 +193,7 @@ impl<W: Write> Write for QuietPipe<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.write(bytes).inspect_err(|error| {
             if error.kind() == ErrorKind::BrokenPipe {
-                std::process::exit(0);
+                bulkload_kerberos::exit(0);
             }
         })
     }

@@ -16,7 +16,7 @@ use crate::{
         cut::{self, Cut},
         deliver, failure, finish,
         plan::{self, Caller, Planned},
-        scan, write,
+        scan, summary, write,
     },
     staging::Staging,
 };
@@ -131,7 +131,7 @@ async fn work(stage: Stage, context: &std::sync::Arc<Context>) -> Result<Outcome
             let verify_pods = if context.request.spec.verify == Verify::None { 0 } else { cut.load_pods };
             let pods = [(Stage::Write, cut.write_pods), (Stage::Load, cut.load_pods), (Stage::Verify, verify_pods)];
             let completions = pods.map(|(stage, pods)| (stage, pods as u32)).into();
-            return Ok(Outcome { completions, ..reporting(finish::input_report(context, &cut)) });
+            return Ok(Outcome { completions, ..reporting(summary::scanned(context, &cut)) });
         }
     }
     Ok(Outcome::default())

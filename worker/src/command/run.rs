@@ -13,11 +13,11 @@ use crate::{
     error::{Error, Result},
     report::{Report, StageReport},
     stage::{
-        Context, Request, Share, cut,
-        deliver::{self, Seal},
-        failure, finish,
+        Context, Request, Share, cut, deliver, failure, finish,
         plan::{self, Caller, Planned},
-        scan, write,
+        scan,
+        seal::Seal,
+        write,
     },
 };
 

@@ -75,7 +75,7 @@ pub const FILE_COLUMN: &str = "_file";
 /// Whether `*` leaves out this column of a source: the object's key, or a live cell's write time or TTL.
 pub fn is_hidden(source: &Schema, name: &str) -> bool {
     let is_files = source.fields().last().is_some_and(|field| field.name() == FILE_COLUMN);
-    if is_files { name == FILE_COLUMN } else { live::is_cell_time(name) }
+    if is_files { name == FILE_COLUMN } else { crate::reserved::is_cell_time(name) }
 }
 
 /// The form in which two spellings of a column's name are compared.
@@ -117,7 +117,9 @@ pub struct Demand {
 #[async_trait::async_trait]
 pub trait Input: Send + Sync {
     /// Returns once the `waitFor` marker exists, or at once if the source has none.
-    async fn wait(&self) -> Result<()>;
+    async fn wait(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Lists the objects, in key order, and settles the schema.
     async fn pin(&self) -> Result<(Pinned, Vec<Object>)>;
@@ -128,7 +130,9 @@ pub trait Input: Send + Sync {
     }
 
     /// Cuts an object into pieces of about `bytes`, in order. One that can't be split is one piece.
-    fn split(&self, pinned: &Pinned, object: &Object, bytes: u64) -> Vec<Piece>;
+    fn split(&self, _: &Pinned, object: &Object, _bytes: u64) -> Vec<Piece> {
+        vec![Piece::whole(object)]
+    }
 
     /// The object's URI, for messages.
     fn uri(&self, object: &Object) -> String;

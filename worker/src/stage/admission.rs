@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, cut::Cut, deliver::write_manifests};
+use super::{Context, cut::Cut, write};
 use crate::{
     error::{At, Error, Reason, Result},
     staging,
@@ -63,7 +63,7 @@ impl Admission {
             destinations.extend(destination.write_tasks.iter().map(|&task| ((task, &destination.server), number)));
         }
         let mut tables = vec![(Vec::new(), Vec::new()); context.tables.len()];
-        let (mut manifests, mut task) = (write_manifests(&context.root, (0..cut.write_tasks.count()).collect()), 0);
+        let (mut manifests, mut task) = (write::manifests(&context.root, (0..cut.write_tasks.count()).collect()), 0);
         while let Some(manifest) = manifests.try_next().await? {
             let files = manifest.files.into_iter().map(|(server, file)| (destinations[&(task, &server)], file));
             tables[manifest.table].extend(files);

@@ -72,6 +72,11 @@ impl Cut {
 }
 
 pub async fn run(context: &Arc<Context>) -> Result<Cut> {
+    along(context, async |table| context.tables[table].store.shards(&context.plan.tables[table].table).await).await
+}
+
+/// `shards_of` gives a table's shards as they are when it is called.
+pub async fn along(context: &Arc<Context>, shards_of: impl AsyncFn(usize) -> Result<Vec<Shard>>) -> Result<Cut> {
     let (root, budget) = (&context.root, context.request.budget);
     if let Some(cut) = staging::find(&Cut::location(root)).await? {
         return Ok(cut);
@@ -92,7 +97,7 @@ pub async fn run(context: &Arc<Context>) -> Result<Cut> {
 
     let mut tasks = Vec::new();
     for (index, (table, weights)) in context.tables.iter().zip(weights).enumerate() {
-        let shards = table.store.shards(&context.plan.tables[index].table).await.at(&table.place)?;
+        let shards = shards_of(index).await.at(&table.place)?;
         tasks.extend(write_tasks(index, table.mapping.lanes(), &shards, weights, budget.task_size(shuffled_bytes)));
     }
     let mut fetched =

@@ -6,14 +6,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{
-    Context, FETCHES, Share,
-    admission::Admission,
-    cut::Cut,
-    write::{self, WriteManifest},
-};
+use super::{Context, FETCHES, Share, admission::Admission, cut::Cut, seal::Seal, write};
 use crate::{
-    error::{At, Error, Result},
+    error::{At, Result},
     staging,
     storage::Location,
     target::{Delivery, Limits, Loaded, Throttle, Verified},
@@ -21,58 +16,6 @@ use crate::{
 
 /// How many servers one process talks to at a time.
 pub const SERVERS_AT_ONCE: usize = 8;
-
-/// Every table's files are complete, and its books balance. Nothing is loaded without it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seal {
-    pub tables: Vec<TableBooks>,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct TableBooks {
-    pub mapped: u64,
-    pub written: u64,
-    pub merged: u64,
-    #[serde(default)]
-    pub expired: u64,
-    #[serde(default)]
-    pub replaced: crate::target::replace::Replaced,
-    pub files: u64,
-    pub bytes: u64,
-}
-
-impl Seal {
-    pub const PATH: &str = "sealed.json";
-
-    pub async fn make(context: &Context, cut: &Cut) -> Result<Self> {
-        let location = context.root.child(Self::PATH);
-        if let Some(seal) = staging::find(&location).await? {
-            return Ok(seal);
-        }
-        let mut tables = cut.mapped.iter().map(|&mapped| TableBooks { mapped, ..TableBooks::default() }).collect_vec();
-        let mut manifests = write_manifests(&context.root, (0..cut.write_tasks.count()).collect());
-        while let Some(manifest) = manifests.try_next().await? {
-            let books = &mut tables[manifest.table];
-            books.mapped += manifest.mapped;
-            books.written += manifest.written;
-            books.merged += manifest.merged;
-            books.expired += manifest.expired;
-            books.replaced += manifest.replaced;
-            books.files += manifest.files.len() as u64;
-            books.bytes += manifest.files.iter().map(|(_, file)| file.bytes).sum::<u64>();
-        }
-        for (TableBooks { mapped, written, merged, .. }, table) in tables.iter().zip(&context.tables) {
-            if *mapped != written + merged {
-                let cause = format!("the books do not balance: {mapped} mapped, {written} written, {merged} merged");
-                return Err(Error::internal(cause).at(&table.place));
-            }
-        }
-        for (books, plan) in tables.iter().zip(&context.plan.tables) {
-            books.replaced.check(&plan.table.spec).at(&plan.place)?;
-        }
-        staging::commit(&location, Self { tables }).await
-    }
-}
 
 /// What a step did with one table's files on one server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -140,7 +83,7 @@ async fn each_delivery<T: Serialize + DeserializeOwned>(
     let root = &context.root;
     let deliver = async |number: usize| {
         let destination = &cut.destinations[number];
-        let manifests: Vec<_> = write_manifests(root, destination.write_tasks.clone()).try_collect().await?;
+        let manifests: Vec<_> = write::manifests(root, destination.write_tasks.clone()).try_collect().await?;
         let files = manifests.into_iter().flat_map(|manifest| {
             let own = manifest.files.into_iter().filter(|(server, _)| *server == destination.server);
             own.map(move |(_, file)| (manifest.table, file))
@@ -165,9 +108,4 @@ async fn each_delivery<T: Serialize + DeserializeOwned>(
         stream::iter(destinations).map(deliver).buffer_unordered(SERVERS_AT_ONCE).collect().await;
     // One that another attempt would meet too says the most.
     outcomes.into_iter().filter_map(Result::err).max_by_key(|error| error.reason.exit_code()).map_or(Ok(()), Err)
-}
-
-pub(super) fn write_manifests(root: &Location, tasks: Vec<usize>) -> stream::BoxStream<'_, Result<WriteManifest>> {
-    let read = move |task| async move { staging::read(&write::manifest_location(root, task)).await };
-    Box::pin(stream::iter(tasks).map(read).buffered(FETCHES))
 }

@@ -24,9 +24,13 @@ mod lookup;
 pub mod plan;
 mod ranges;
 pub mod rejects;
+mod request;
 pub mod scan;
+pub mod seal;
 mod settle;
+pub mod summary;
 pub mod survey;
+pub mod tasks;
 pub mod write;
 
 use std::sync::{
@@ -37,7 +41,7 @@ use std::sync::{
 use futures::{StreamExt, stream};
 use indicatif::ProgressBar;
 
-pub use self::context::{Context, Request};
+pub use self::{context::Context, request::Request};
 use crate::error::{Error, Result};
 
 /// How many small staging objects are fetched at once.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Context, Share,
-    plan::ScanTask,
     rejects::{self, BadRecord, RejectLog, Rejected},
+    tasks::ScanTask,
 };
 use crate::{
     error::{At, Error, Reason, Result},

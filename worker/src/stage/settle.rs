@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::{
     Context, FETCHES, blocking,
-    plan::ScanTask,
     rejects::{self, Rejected},
     scan::{self, ScanManifest},
+    tasks::ScanTask,
 };
 use crate::{
     error::{Error, Reason, Result},

@@ -2,7 +2,6 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use bulkload_crds::BulkLoadSpec;
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 
@@ -10,13 +9,12 @@ use super::{Request, blocking, context::BoundTable, lookup, plan::TablePlan};
 use crate::{
     error::{At, Error, Result},
     mapping::{self, Catalog, Relation},
-    source::{Input, Pinned, live},
+    reserved::is_cell_time,
+    source::{Input, Pinned},
     staging::Execution,
     storage::{Location, Object},
     target::PlannedTable,
 };
-
-const JOIN_THEM: &str = "; join the two SELECTs with UNION ALL";
 
 /// The sources as they are now.
 pub struct Sources {
@@ -28,7 +26,7 @@ pub struct Sources {
 
 impl Sources {
     pub async fn pin(request: &Request, started: DateTime<Utc>, wait: bool) -> Result<Self> {
-        distinct("sources", request.spec.sources.iter().map(|source| &source.name), "")?;
+        check_names("sources", request.spec.sources.iter().map(|source| &source.name))?;
         let inputs = request.inputs(started).await?;
         let (mut all_pinned, mut all_objects, mut relations) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (source, input)) in request.spec.sources.iter().zip(&inputs).enumerate() {
@@ -66,7 +64,7 @@ impl Sources {
             sources.filter(|(relation, _)| relation.lookup.is_none()).exactly_one().map_err(several)?;
         let omitted = pinned.folder_columns.iter().filter(|column| !has_column(column)).collect_vec();
         let names = relation.schema.fields().iter().map(|field| field.name()).filter(|_| pinned.format.is_none());
-        let times = names.filter(|name| live::is_cell_time(name) && has_column(name)).collect_vec();
+        let times = names.filter(|name| is_cell_time(name) && has_column(name)).collect_vec();
         Ok(Catalog::default_select(relation, &omitted, &times))
     }
 }
@@ -80,7 +78,10 @@ pub struct Survey {
 impl Survey {
     /// `scratch` is a folder of staging for the stores' probes, given if the run is to load.
     pub async fn new(request: &Request, execution: &Execution, scratch: Option<&Location>, wait: bool) -> Result<Self> {
-        check_targets(&request.spec)?;
+        check_names("targets", request.spec.targets.iter().map(|target| &target.name))?;
+        if let Some(index) = request.spec.targets.iter().position(|target| target.tables.is_empty()) {
+            return Err(Error::spec(format!("targets[{index}].tables: there must be at least one")));
+        }
         // The tables come first, so that a fault in them does not wait for a marker.
         let (stores, mut described) = (request.stores()?, Vec::new());
         for (target, table, place) in request.tables() {
@@ -97,18 +98,21 @@ impl Survey {
         }
         let sources = Sources::pin(request, execution.started, wait).await?;
         let (mut plans, mut tables, mut folders) = (Vec::new(), Vec::new(), HashSet::new());
-        for ((target, _, place), mut table) in request.tables().zip(described) {
+        for ((target, _, place), table) in request.tables().zip(described) {
             let store = &stores[target];
             if table.write_time.timestamp_subsec_nanos() % 1_000_000 != 0 {
                 return Err(Error::spec("writeTime: it must be in whole milliseconds").at(place));
             }
             let select = sources.select(&table.spec, |column| store.has_column(&table, column)).at(&place)?;
-            table.reads_live = reads_live(&request.spec, &sources.catalog, &select).await;
-            let plan = TablePlan { target, place, select, table };
-            let bound = BoundTable::new(&plan, store.clone(), &sources.catalog).await?;
+            let mut plan = TablePlan { target, place, select, table };
+            let query = sources.catalog.compile(&plan.select).await.at(plan.select_place())?;
+            let mut live = request.spec.sources.iter().positions(|source| source.is_live() && !source.lookup);
+            plan.table.reads_live = live.any(|source| query.reads(source));
+            let bound = BoundTable::new(&plan, store.clone(), query)?;
             // One table has several spellings, such as `t` and `default:t`.
             if !folders.insert((target, bound.layout.folder())) {
-                return Err(Error::spec(format!("the target has this table twice{JOIN_THEM}")).at(plan.place));
+                let cause = "the target has this table twice; join the two SELECTs with UNION ALL";
+                return Err(Error::spec(cause).at(plan.place));
             }
             tables.push(bound);
             plans.push(plan);
@@ -121,25 +125,12 @@ impl Survey {
     }
 }
 
-/// A SELECT that does not compile is reported when its table is bound.
-async fn reads_live(spec: &BulkLoadSpec, catalog: &Catalog, select: &str) -> bool {
-    let live = spec.sources.iter().positions(|source| source.is_live() && !source.lookup).collect_vec();
-    !live.is_empty() && catalog.compile(select).await.is_ok_and(|query| live.iter().any(|&source| query.reads(source)))
-}
-
-fn distinct<'a>(field: &str, names: impl Iterator<Item = &'a String>, advice: &str) -> Result<()> {
+/// There must be some, and no two alike.
+fn check_names<'a>(field: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
     let names = names.collect_vec();
     match names.iter().duplicates().next() {
-        Some(name) => Err(Error::spec(format!("{field}: `{name}` is there twice{advice}"))),
+        Some(name) => Err(Error::spec(format!("{field}: `{name}` is there twice"))),
         None if names.is_empty() => Err(Error::spec(format!("{field}: there must be at least one"))),
         None => Ok(()),
     }
-}
-
-fn check_targets(spec: &BulkLoadSpec) -> Result<()> {
-    distinct("targets", spec.targets.iter().map(|target| &target.name), "")?;
-    spec.targets.iter().enumerate().try_for_each(|(index, target)| {
-        let names = target.tables.iter().map(|table| &table.name);
-        distinct(&format!("targets[{index}].tables"), names, JOIN_THEM)
-    })
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use bulkload_crds::Mode;
+use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Context, Share,
+    Context, FETCHES, Share,
     cut::{Cut, WriteTask},
 };
 use crate::{
@@ -28,9 +29,7 @@ pub struct WriteManifest {
     pub mapped: u64,
     pub written: u64,
     pub merged: u64,
-    #[serde(default)]
     pub expired: u64,
-    #[serde(default)]
     pub replaced: Replaced,
     /// Each with the server of its shard.
     pub files: Vec<(String, StoreFile)>,
@@ -53,6 +52,11 @@ pub async fn run(context: &Arc<Context>, cut: &Cut, share: &Share) -> Result<()>
 
 pub fn manifest_location(root: &Location, task: usize) -> Location {
     root.child(format!("write/{task}.json"))
+}
+
+pub(super) fn manifests(root: &Location, tasks: Vec<usize>) -> stream::BoxStream<'_, Result<WriteManifest>> {
+    let read = move |task| async move { staging::read(&manifest_location(root, task)).await };
+    Box::pin(stream::iter(tasks).map(read).buffered(FETCHES))
 }
 
 /// Where `--no-load` leaves a table's files. They can share a folder, since no task of such a run is repeated.

@@ -3,34 +3,40 @@
 //! Each store's module also has `open`, which makes its `Store` without connecting, and `inspect`.
 
 pub mod cassandra;
-pub mod files;
+mod files;
 pub mod hbase;
 pub mod replace;
 mod throttle;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::{array::ArrayRef, datatypes::Schema, record_batch::RecordBatch};
 use async_trait::async_trait;
-use bulkload_crds::{Table, Target, Verify};
+use bulkload_crds::{S3, Table, Target, Verify};
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use self::throttle::{Allowance, Limits, Throttle, Turn, batch_length};
 use crate::{
     access::Access,
-    error::{Error, Result},
+    error::{Error, Reason, Result},
+    reserved::TIMESTAMP_OF,
     shuffle::{RecordBuffer, Records},
     storage::Location,
 };
 
+/// Of one table on one server.
+const SAMPLED_FILES: usize = 256;
+
 /// Makes a target's store. It connects when it first needs to, which scan never does, and write only to replace.
-pub fn open(target: &Target, access: &Access) -> Result<Arc<dyn Store>> {
+pub fn open(target: &Target, s3: Option<&S3>, slot: DateTime<Tz>, access: &Access) -> Result<Arc<dyn Store>> {
     Limits::of(&target.load)?;
-    match (&target.hbase, &target.cassandra) {
-        (Some(spec), None) => hbase::open(spec, &target.load, access),
-        (None, Some(spec)) => cassandra::open(spec, &target.load, access),
-        _ => Err(Error::spec("set either `hbase` or `cassandra`, or else `files`")),
+    match (&target.hbase, &target.cassandra, &target.files) {
+        (Some(spec), None, None) => hbase::open(spec, &target.load, access),
+        (None, Some(spec), None) => cassandra::open(spec, &target.load, access),
+        (None, None, Some(spec)) => Ok(files::open(spec, s3, slot, access)),
+        _ => Err(Error::spec("set one of `hbase`, `cassandra` and `files`")),
     }
 }
 
@@ -146,7 +152,6 @@ pub struct PlannedTable {
     /// The name of the run's time zone, in which text without an offset is read.
     pub time_zone: String,
     /// Whether its SELECT reads a live table, whose cells may expire on the way, and are then counted and dropped.
-    #[serde(default)]
     pub reads_live: bool,
 }
 
@@ -158,9 +163,13 @@ pub struct TimeColumns {
 }
 
 impl PlannedTable {
+    fn definition<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.definition).map_err(|error| Error::new(Reason::CorruptStaging, error))
+    }
+
     /// Whether a copy with no `select` keeps this write time or TTL.
     fn takes_time(&self, name: &str) -> bool {
-        self.spec.mode == bulkload_crds::Mode::Upsert || !name.starts_with(crate::source::live::TIMESTAMP_OF)
+        self.spec.mode == bulkload_crds::Mode::Upsert || !name.starts_with(TIMESTAMP_OF)
     }
 }
 
@@ -213,6 +222,12 @@ pub struct StoreFile {
     pub details: serde_json::Value,
 }
 
+impl StoreFile {
+    fn details<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.details).map_err(|error| Error::new(Reason::CorruptStaging, error).at(&self.path))
+    }
+}
+
 /// Files to load or to verify.
 pub struct Delivery<'a> {
     pub table: &'a PlannedTable,
@@ -221,6 +236,19 @@ pub struct Delivery<'a> {
     pub files: &'a [StoreFile],
     /// A folder of this delivery's own, for its journal and recut files. Clean removes it.
     pub journal: &'a Location,
+}
+
+impl Delivery<'_> {
+    /// The files whose rows are read back. A sample costs a server the same however large the load.
+    fn files_to_verify(&self, depth: Verify) -> Vec<&StoreFile> {
+        spread(self.files, if depth == Verify::Full { usize::MAX } else { SAMPLED_FILES })
+    }
+}
+
+/// At most so many of the items, evenly apart, the first and the last among them.
+fn spread<T>(items: &[T], most: usize) -> Vec<&T> {
+    let count = items.len().min(most);
+    (0..count).map(|number| &items[number * (items.len() - 1) / (count - 1).max(1)]).collect()
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -239,6 +267,20 @@ pub struct NodeLoad {
     pub seconds: f64,
 }
 
+impl NodeLoad {
+    /// Adds up each node's, in the order of their names.
+    pub fn totals<'a>(loads: impl Iterator<Item = &'a Self>) -> Vec<Self> {
+        let mut totals = BTreeMap::new();
+        for load in loads {
+            let total = totals.entry(&load.node).or_insert(Self { node: load.node.clone(), ..Self::default() });
+            total.rows += load.rows;
+            total.bytes += load.bytes;
+            total.seconds += load.seconds;
+        }
+        totals.into_values().collect()
+    }
+}
+
 /// Cells that were read back, by what was found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Verified {
@@ -250,4 +292,17 @@ pub struct Verified {
     pub presumed_deleted: u64,
     /// The nodes that served those reads. The report names the loaded nodes that no delivery lists here.
     pub nodes: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_has_all_of_a_few_files_and_both_ends_of_many() {
+        for few in [&[][..], &[7], &[7, 8, 9]] {
+            assert!(spread(few, 3).into_iter().eq(few));
+        }
+        assert_eq!(spread(&Vec::from_iter(0..1000), 4), [&0, &333, &666, &999]);
+    }
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     error::{Error, Reason, Result},
     prefetch::Prefetch,
+    reserved::{TIMESTAMP, TIMESTAMP_OF},
     shuffle::{Record, Records},
-    source::live::TIMESTAMP_OF,
 };
 
 const DEFAULT_MAX_DELETED_PERCENT: f64 = 10.0;
@@ -82,7 +82,7 @@ pub fn check_settings<'a>(
             "mode: `replace` needs each run to write later than the last, so it can't be combined with `writeTime`"
                 .into()
         }
-        _ => match columns.find(|name| *name == "_timestamp" || name.starts_with(TIMESTAMP_OF)) {
+        _ => match columns.find(|name| *name == TIMESTAMP || name.starts_with(TIMESTAMP_OF)) {
             None => return Ok(()),
             Some(name) => format!(
                 "mode: `replace` deletes all that is older than the run's write time, so it can't be combined with `{name}`"

@@ -18,8 +18,8 @@ use crate::{
     error::{Error, Result},
 };
 
-/// About what a gigabit link carries, and a fraction of what a server's disk writes.
-const SERVER_BYTES_PER_SECOND: f64 = (128 << 20) as f64;
+/// A fifth of a 10 Gbit link, and half of what a SATA SSD writes. A lower rate only disturbed readers for longer.
+const SERVER_BYTES_PER_SECOND: f64 = (256 << 20) as f64;
 const SERVER_CONCURRENCY: usize = 1;
 /// Slower streams would be taken for dead.
 const MIN_BYTES_PER_SECOND: f64 = 1000.0;

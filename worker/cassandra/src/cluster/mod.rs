@@ -165,8 +165,8 @@ impl Cluster {
         Ok(nodes)
     }
 
-    /// The peers tables show none of this.
-    async fn moving_nodes(&self, witness: Option<Uuid>) -> Result<Vec<Movement>, ClusterError> {
+    /// As the node with this host id, or any node, sees them. The peers tables show none of this.
+    pub async fn moving_nodes(&self, witness: Option<Uuid>) -> Result<Vec<Movement>, ClusterError> {
         let states: Vec<(IpAddr, Option<String>)> =
             self.rows(witness, "SELECT address, status_with_port FROM system_views.gossip_info").await?;
         let movement = |(address, status): (IpAddr, Option<String>)| match status?.split(',').next()? {

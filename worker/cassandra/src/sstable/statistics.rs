@@ -120,17 +120,22 @@ struct Histogram {
     bounds: Vec<u64>,
     /// One more than the bounds, for what exceeds them all.
     counts: Vec<u64>,
+    /// The bucket of each small value, which spares most partitions a search.
+    small: Vec<u8>,
 }
 
 impl Histogram {
     fn new(buckets: usize) -> Self {
         let next = |&bound: &u64| Some(((bound as f64 * 1.2).round() as u64).max(bound + 1));
-        Self { bounds: std::iter::successors(Some(1), next).take(buckets).collect(), counts: vec![0; buckets + 1] }
+        let bounds: Vec<_> = std::iter::successors(Some(1), next).take(buckets).collect();
+        let small = (0..1024).map(|value| bounds.partition_point(|&bound| bound < value) as u8).collect();
+        Self { bounds, counts: vec![0; buckets + 1], small }
     }
 
     #[inline]
     fn add(&mut self, value: u64) {
-        self.counts[self.bounds.partition_point(|&bound| bound < value)] += 1;
+        let search = || self.bounds.partition_point(|&bound| bound < value);
+        self.counts[self.small.get(value as usize).map_or_else(search, |&bucket| bucket.into())] += 1;
     }
 
     fn put(&self, out: &mut Vec<u8>) {

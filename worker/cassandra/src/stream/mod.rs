@@ -360,6 +360,19 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_reply_that_is_cut_short_or_has_any_wrong_type_is_no_success() {
+        let whole = [ACCEPT, RECEIPT, &[COMPLETE]].concat();
+        for at in 0..whole.len() {
+            assert!(session(b"data", &[&whole[..at]], true).await.is_err(), "cut at {at}");
+            let is_type = [0, ACCEPT.len(), whole.len() - 1].contains(&at);
+            for byte in (0..=u8::MAX).filter(|&byte| byte != whole[at]) {
+                let outcome = session(b"data", &[&whole[..at], &[byte], &whole[at + 1..]], true).await;
+                assert_eq!(outcome.is_err(), is_type, "{byte} at {at}: {outcome:?}");
+            }
+        }
+    }
+
+    #[tokio::test]
     async fn a_component_of_the_wrong_size_ends_the_session() {
         for data in [b"dat".as_slice(), b"data!"] {
             let error = session(data, &[ACCEPT], false).await.unwrap_err();
@@ -374,5 +387,10 @@ mod tests {
         assert!(matches!(shake(&messages::handshake_reply(14)).await, Err(StreamError::Version(14))));
         assert!(matches!(shake(b"HTTP/1.1 400 Bad Request").await, Err(StreamError::NotCassandra)));
         assert!(matches!(shake(&[0x15, 3, 3, 0, 2, 2, 0x50]).await, Err(StreamError::HandshakeRefused { .. })));
+        for bit in 0..8 * messages::handshake_reply(13).len() {
+            let mut damaged = messages::handshake_reply(13);
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(matches!(shake(&damaged).await, Err(StreamError::NotCassandra)), "bit {bit}");
+        }
     }
 }

@@ -8,7 +8,7 @@
 
 use std::{io, time::Duration};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use prost::Message;
 use tokio::time::timeout;
 
@@ -142,29 +142,30 @@ impl Cells {
 
     /// Takes the last row's cells away.
     pub(super) fn split_last_row(&mut self) -> Self {
-        let (mut rest, mut row, mut start) = (Input(&self.0), None, 0);
-        loop {
-            let offset = self.0.len() - rest.0.len();
-            let Ok(cell) = read_cell(&mut rest) else { return Self(self.0.split_off(start)) };
-            if row.replace(cell.row) != Some(cell.row) {
-                start = offset;
-            }
-        }
+        let starts: Vec<_> = self.starts().collect();
+        let row_at = |start: usize| read_cell(&mut Input(&self.0[start..])).ok().map(|cell| cell.row);
+        let last_row = starts.last().and_then(|&start| row_at(start));
+        let start = starts.into_iter().rev().take_while(|&start| row_at(start) == last_row).last();
+        Self(self.0.split_off(start.unwrap_or(0)))
     }
 
     /// Takes the first `count` cells away.
     pub fn split_front(&mut self, count: usize) -> Option<Self> {
-        let mut rest = self.0.as_ref();
-        for _ in 0..count {
-            let length = rest.try_get_u32().ok()?;
-            rest.advance(length as usize);
-        }
-        let length = self.0.len() - rest.len();
+        let length = self.starts().chain([self.0.len()]).nth(count)?;
         Some(Self(self.0.split_to(length)))
+    }
+
+    /// Each cell's offset, found by the lengths alone.
+    fn starts(&self) -> impl Iterator<Item = usize> {
+        let mut rest = Input(&self.0);
+        std::iter::from_fn(move || {
+            let start = self.0.len() - rest.0.len();
+            rest.int().and_then(|length| rest.take(length)).ok().map(|_| start)
+        })
     }
 }
 
-#[inline]
+#[inline(always)]
 fn read_cell<'a>(input: &mut Input<'a>) -> Result<Cell<'a>, Malformed> {
     let length = input.int()?;
     let mut bytes = Input(input.take(length)?);

@@ -103,3 +103,21 @@ fn parse_znode(data: &[u8]) -> Option<proto::Located> {
 fn address(server: &proto::ServerName) -> String {
     format!("{}:{}", server.host, server.port)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_znode_is_refused_or_read_and_one_cut_short_names_no_server() {
+        let znode = b"\xFF\0\0\0\x02idPBUF\x0A\x09\x0A\x04host\x10\x80\x7D";
+        let server = |bytes: &[u8]| parse_znode(bytes)?.server.as_ref().map(address);
+        assert_eq!(server(znode).unwrap(), "host:16000");
+        for at in 0..znode.len() {
+            assert_eq!(server(&znode[..at]), None, "cut at {at}");
+            let damaged = (0..=u8::MAX).map(|byte| server(&[&znode[..at], &[byte], &znode[at + 1..]].concat()));
+            let is_about_the_writer = (5..7).contains(&at);
+            assert_eq!(damaged.filter(|found| *found == server(znode)).count() == 256, is_about_the_writer, "at {at}");
+        }
+    }
+}

@@ -2,6 +2,7 @@
 
 pub mod json;
 pub mod number;
+mod plain_time;
 pub mod time;
 pub mod typed;
 

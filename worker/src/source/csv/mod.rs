@@ -32,6 +32,8 @@ use crate::error::Result;
 
 /// A batch's text, its columns and its records should fit a core's own cache together.
 const BATCH_TEXT_BYTES: usize = 256 << 10;
+/// Copying this many bytes and dropping the excess is quicker than a copy of the exact length.
+const SHORT_FIELD: usize = 32;
 
 /// An object's columns, or none if it is empty.
 pub fn columns(stored: &Stored, settings: &Settings, format: Format) -> Result<Vec<Field>> {
@@ -244,9 +246,15 @@ impl Batch<'_> {
     /// The commonest column, copied as bytes and checked once as a whole.
     fn plain_text<'c>(&self, cells: impl ExactSizeIterator<Item = &'c Cell> + Clone) -> ArrayRef {
         let offsets = OffsetBuffer::<i32>::from_lengths(cells.clone().map(|cell| (cell.end - cell.start) as usize));
-        let (text, mut values) = (self.text.as_bytes(), Vec::with_capacity(offsets[cells.len()] as usize));
+        let mut values = Vec::with_capacity(offsets[cells.len()] as usize + SHORT_FIELD);
         for cell in cells.clone() {
-            values.extend_from_slice(&text[cell.start as usize - self.start..cell.end as usize - self.start]);
+            let rest = &self.text.as_bytes()[cell.start as usize - self.start..];
+            let (length, before) = ((cell.end - cell.start) as usize, values.len());
+            match rest.first_chunk::<SHORT_FIELD>() {
+                Some(more) if length <= SHORT_FIELD => values.extend_from_slice(more),
+                _ => values.extend_from_slice(&rest[..length]),
+            }
+            values.truncate(before + length);
         }
         let valid = cells.map(|cell| cell.quoted || cell.end > cell.start);
         let nulls = valid.clone().any(|is_valid| !is_valid).then(|| valid.collect());

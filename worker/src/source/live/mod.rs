@@ -18,23 +18,9 @@ use self::{cassandra::CassandraTable, hbase::HBaseTable};
 use super::{Input, Surroundings};
 use crate::error::{Error, Result};
 
-/// With a column's name after it, the write time of that column's cell.
-pub const TIMESTAMP_OF: &str = "_timestamp:";
-/// Likewise, the seconds from the run's start to the cell's expiry.
-pub const TTL_OF: &str = "_ttl:";
 /// The most scans that `count` has going at once, each of which holds a reply.
 const MAX_SCANS: usize = 32;
 const SCANS_PER_SERVER: usize = 4;
-
-/// Whether this names a cell's write time or TTL.
-pub fn is_cell_time(name: &str) -> bool {
-    timed_column(name).is_some()
-}
-
-/// The column whose write time or TTL this names.
-pub fn timed_column(name: &str) -> Option<&str> {
-    name.strip_prefix(TIMESTAMP_OF).or_else(|| name.strip_prefix(TTL_OF))
-}
 
 pub fn open(source: &Source, surroundings: &Surroundings<'_>) -> Result<Arc<dyn Input>> {
     check_settings(source)?;

@@ -9,13 +9,9 @@ use itertools::Itertools;
 use super::convert::{self, find_name};
 use crate::{
     error::{At, Error, Result},
-    source::live::{TIMESTAMP_OF, TTL_OF, timed_column},
+    reserved::{DELETE, TIMESTAMP, TIMESTAMP_OF, TTL, TTL_OF, timed_column},
     target::TimeColumns,
 };
-
-pub const TIMESTAMP: &str = "_timestamp";
-pub const TTL: &str = "_ttl";
-pub const DELETE: &str = "_delete";
 
 /// Where in the SELECT each column is.
 #[derive(Debug, Default)]

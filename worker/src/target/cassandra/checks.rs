@@ -33,7 +33,7 @@ impl CassandraStore {
             self.check_reachable(&replicas).await?;
             cluster.await_schema_agreement(&replicas).await?;
             // Only to see that the role may read the gossip. Load waits for any movement.
-            _ = cluster.ring_at_rest(keyspace).await?;
+            cluster.moving_nodes(None).await?;
             witness = replicas.first().copied();
         }
         let LiveTable { id, schema, .. } = cluster.table(keyspace, name, witness).await?;

@@ -1,6 +1,6 @@
 //! The reason that a run gives for each of the Cassandra crate's errors.
 
-use bulkload_cassandra::{cluster::ClusterError, stream::StreamError, verify::VerifyError};
+use bulkload_cassandra::{cluster::ClusterError, sstable::WriteError, stream::StreamError, verify::VerifyError};
 
 use crate::{
     connect::cassandra::explain,
@@ -58,7 +58,12 @@ impl From<VerifyError> for Error {
     }
 }
 
-/// Plan gives its verdict at once: it has nothing to lose, and the cause is more often in the spec than passing.
-pub fn in_plan(error: Error) -> Error {
-    if error.reason == Reason::Unavailable { Error { reason: Reason::Unreachable, ..error } } else { error }
+impl From<WriteError> for Error {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::Duplicate(_) => Self::new(Reason::BadInput, format!("{error}, and onDuplicate is `fail`")),
+            WriteError::OutOfOrder(_) => Self::internal(error),
+            WriteError::Io(error) => Self::from_io(error, Reason::CorruptStaging),
+        }
+    }
 }

@@ -12,14 +12,13 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use serde::Deserialize;
 
-use super::layout::FileDetails;
+use super::write::FileDetails;
 use crate::{
     error::{At, Error, Reason, Result},
     stage::blocking,
     storage::Location,
-    target::{Delivery, StoreFile, Turn},
+    target::{StoreFile, Turn},
 };
 
 pub struct StagedFile {
@@ -27,15 +26,11 @@ pub struct StagedFile {
     pub details: FileDetails,
 }
 
-pub fn details(file: &StoreFile) -> Result<FileDetails> {
-    FileDetails::deserialize(&file.details).map_err(|error| Error::new(Reason::CorruptStaging, error).at(&file.path))
-}
-
 impl StagedFile {
-    pub fn all(delivery: &Delivery<'_>) -> Result<Vec<Self>> {
-        let files = delivery.files.iter().map(|file| {
-            let folder = delivery.root.child(file.path.rsplit_once('/').map_or("", |(folder, _)| folder));
-            Ok(Self { folder, details: details(file)? })
+    pub fn all<'a>(root: &Location, files: impl IntoIterator<Item = &'a StoreFile>) -> Result<Vec<Self>> {
+        let files = files.into_iter().map(|file| {
+            let folder = root.child(file.path.rsplit_once('/').map_or("", |(folder, _)| folder));
+            Ok(Self { folder, details: file.details()? })
         });
         files.collect()
     }

@@ -5,7 +5,7 @@ use chrono::DateTime;
 use futures::future::try_join_all;
 use itertools::Itertools;
 
-use super::{CassandraStore, Definition, files};
+use super::{CassandraStore, Definition, write::FileDetails};
 use crate::{
     error::{Error, Reason, Result},
     target::{PlannedTable, StoreFile},
@@ -19,7 +19,7 @@ impl CassandraStore {
     pub(super) async fn check_dropped_columns(&self, definition: &Definition, files: &[StoreFile]) -> Result<()> {
         let dropped = self.cluster().await?.dropped_columns(&definition.schema).await?;
         for file in files.iter().filter(|_| !dropped.is_empty()) {
-            let details = files::details(file)?;
+            let details: FileDetails = file.details()?;
             let header = Header::parse(&details.sstable.header)?;
             let earliest = details.samples.iter().flat_map(write_times).min().unwrap_or(i64::MAX);
             let is_written = |name: &str| header.statics.iter().chain(&header.regulars).any(|own| own.name == name);
@@ -39,7 +39,7 @@ impl CassandraStore {
     pub(super) async fn has_rows_at_write_time(&self, table: &PlannedTable, files: &[StoreFile]) -> Result<bool> {
         let (definition, write_time) = (Definition::of(table)?, table.write_time.timestamp_micros());
         let some_files = files.iter().step_by(files.len().div_ceil(PROBES).max(1));
-        let details: Vec<_> = some_files.map(files::details).try_collect()?;
+        let details: Vec<FileDetails> = some_files.map(StoreFile::details).try_collect()?;
         let samples = details.into_iter().flat_map(|details| details.samples);
         let samples = samples.filter(|sample| write_times(sample).contains(&write_time)).collect_vec();
         if samples.is_empty() {

@@ -1,6 +1,4 @@
-//! Arrow rows as INSERTs and DELETEs, and their sorted records as SSTables in staging.
-
-use std::{cell::RefCell, collections::BTreeMap, io};
+//! Arrow rows as INSERTs and DELETEs.
 
 use arrow::{
     array::{ArrayRef, RecordBatch},
@@ -8,52 +6,37 @@ use arrow::{
 };
 pub use bulkload_cassandra::mutation::route;
 use bulkload_cassandra::{
-    expected::ExpectedPartition,
-    mutation::{self, Encoder, MAX_TTL, Merger, MergerOptions, ROUTE_LENGTH, Statement, Values},
+    mutation::{self, Encoder, MAX_TTL, ROUTE_LENGTH, Statement, Values},
     schema::{Column, CqlType, TableSchema},
-    sstable::{Component, Epoch, Files, Finished, Header, SsTable, WriteError},
+    sstable::{Epoch, Header},
 };
 use bulkload_crds::{Nulls, OnDuplicate};
-use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
-use serde::{Deserialize, Serialize};
 
 use super::{
-    binding::{Binding, DELETE, TIMESTAMP, TTL},
+    binding::Binding,
     cell_times::{self, Times},
     convert::{Converter, Datum, Misfit, Reader, in_units},
+    write,
 };
 use crate::{
-    error::{At, Error, Reason, Result},
+    error::{At, Error, Result},
+    reserved::{DELETE, TIMESTAMP, TIMESTAMP_OF, TTL, TTL_OF},
     shuffle::{RecordBuffer, Records},
-    source::live::{TIMESTAMP_OF, TTL_OF},
-    storage::Writer,
-    target::{BadValue, Layout, Output, PlannedTable, StoreFile, Written},
+    target::{BadValue, Layout, Output, PlannedTable, Written},
 };
 
-/// A key range's later SSTables take its number plus multiples of this.
-const GENERATION_STEP: u64 = 1_000_000;
 const PAST_2038: &str = "SSTables of version nb cannot hold an expiry past 2038-01-19";
 
-/// What [`StoreFile::details`] holds for an SSTable. The file's path is that of its Data.db.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FileDetails {
-    pub generation: u64,
-    pub sstable: SsTable,
-    pub samples: Vec<ExpectedPartition>,
-    /// A node takes an entire SSTable on trust.
-    pub checksums: BTreeMap<Component, u32>,
-}
-
 pub struct CassandraLayout {
-    table: TableSchema,
+    pub(super) table: TableSchema,
     binding: Binding,
-    header: Header,
+    pub(super) header: Header,
     write_time: i64,
     time_zone: Tz,
     nulls: Nulls,
-    on_duplicate: OnDuplicate,
-    drops_expired: bool,
+    pub(super) on_duplicate: OnDuplicate,
+    pub(super) drops_expired: bool,
 }
 
 impl CassandraLayout {
@@ -272,82 +255,7 @@ impl Layout for CassandraLayout {
     }
 
     fn write(&self, records: &mut dyn Records, output: &Output<'_>) -> Result<Written> {
-        let refuse_duplicates = self.on_duplicate == OnDuplicate::Fail;
-        let options = MergerOptions { refuse_duplicates, samples: output.samples, seed: output.number.into() };
-        let uploads = Uploads { output, checksums: RefCell::default() };
-        let mut merger = Merger::new(&self.header, &self.table.options, &uploads, options);
-        let (now, mut expired) = (Utc::now().timestamp(), 0);
-        while let Some(record) = records.next()? {
-            // Cassandra takes an expired cell for a tombstone, so it hides older values as it did where it came from.
-            if self.drops_expired {
-                expired += mutation::expired_cells(record.value, &self.header.epoch, now)?;
-            }
-            merger.push(record.key, record.ordinal, record.value)?;
-        }
-        let merged = merger.finish()?;
-
-        let mut files = Vec::new();
-        for (index, Finished { mut sstable, samples }) in merged.sstables.into_iter().enumerate() {
-            // Nor may such cells stop the load, which makes the same check.
-            sstable.first_expiry.take_if(|_| self.drops_expired);
-            check_not_expired(&sstable, Utc::now())?;
-            let checksums = uploads.checksums.borrow_mut().remove(&index).unwrap_or_default();
-            let (bytes, details) =
-                (sstable.bytes(), FileDetails { generation: generation(output, index), sstable, samples, checksums });
-            let details = serde_json::to_value(details).map_err(Error::internal)?;
-            files.push(StoreFile { path: path(output, index, Component::Data), bytes, details });
-        }
-        Ok(Written { files, rows: merged.rows, merged: merged.merged, expired })
-    }
-}
-
-/// TTLs run from the start of the execution, so that every retry writes the same cells.
-pub fn check_not_expired(sstable: &SsTable, now: DateTime<Utc>) -> Result<()> {
-    match sstable.first_expiry.and_then(|second| DateTime::from_timestamp(second.into(), 0)) {
-        Some(expiry) if expiry <= now => Err(Error::new(
-            Reason::BadInput,
-            format!(
-                "cells would arrive already expired: their TTL runs from the start of the run, and ended at {expiry}"
-            ),
-        )),
-        _ => Ok(()),
-    }
-}
-
-fn generation(output: &Output<'_>, sstable: usize) -> u64 {
-    u64::from(output.number) + sstable as u64 * GENERATION_STEP
-}
-
-fn path(output: &Output<'_>, sstable: usize, component: Component) -> String {
-    format!("{}/{}", output.folder, component.file_name(generation(output, sstable)))
-}
-
-struct Uploads<'a> {
-    output: &'a Output<'a>,
-    /// Of the closed files, by SSTable.
-    checksums: RefCell<BTreeMap<usize, BTreeMap<Component, u32>>>,
-}
-
-impl Files for Uploads<'_> {
-    type File = Writer;
-
-    fn create(&self, sstable: usize, component: Component) -> io::Result<Writer> {
-        Ok(self.output.root.child(path(self.output, sstable, component)).writer()?)
-    }
-
-    fn close(&self, sstable: usize, component: Component, file: Writer) -> io::Result<()> {
-        self.checksums.borrow_mut().entry(sstable).or_default().insert(component, file.checksum());
-        Ok(file.finish().map(drop)?)
-    }
-}
-
-impl From<WriteError> for Error {
-    fn from(error: WriteError) -> Self {
-        match error {
-            WriteError::Duplicate(_) => Self::new(Reason::BadInput, format!("{error}, and onDuplicate is `fail`")),
-            WriteError::OutOfOrder(_) => Self::internal(error),
-            WriteError::Io(error) => Self::from_io(error, Reason::CorruptStaging),
-        }
+        write::write(self, records, output)
     }
 }
 
@@ -356,7 +264,7 @@ mod tests {
     use std::sync::Arc;
 
     use arrow::array::StringArray;
-    use chrono::TimeDelta;
+    use chrono::{TimeDelta, Utc};
 
     use super::*;
     use crate::{access::Access, shuffle::Record, storage::Location};

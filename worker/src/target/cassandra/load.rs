@@ -29,7 +29,7 @@ use uuid::Uuid;
 use super::{
     CassandraStore, Definition,
     files::{Paced, StagedFile},
-    layout::check_not_expired,
+    write::check_not_expired,
 };
 use crate::{
     error::{At, Error, Reason, Result},
@@ -69,14 +69,14 @@ type Part<'a> = (&'a StagedFile, Tokens);
 type Debt<'a> = (&'a Node, Vec<Part<'a>>);
 
 pub async fn load(store: &CassandraStore, delivery: &Delivery<'_>, throttle: &Throttle) -> Result<Loaded> {
-    let (definition, files) = (Definition::of(delivery.table)?, StagedFile::all(delivery)?);
+    let (definition, files) = (Definition::of(delivery.table)?, StagedFile::all(delivery.root, delivery.files)?);
     let loader = Loader { store, definition, files, journal: delivery.journal, throttle };
     let mut committed = loader.read_journal().await?;
     loop {
         let ring = loader.settled_ring().await?;
         let debts = loader.debts(&ring, &committed)?;
         if debts.is_empty() {
-            return Ok(loader.report(&ring, committed));
+            return Ok(loader.report(&ring, &committed));
         }
         for (file, _) in debts.iter().flat_map(|(_, parts)| parts) {
             check_not_expired(file.sstable(), Utc::now())?;
@@ -193,19 +193,12 @@ impl Loader<'_> {
         Ok(committed)
     }
 
-    fn report(&self, ring: &Ring, committed: Vec<Committed>) -> Loaded {
-        let mut nodes: BTreeMap<String, NodeLoad> = BTreeMap::new();
-        for Committed { load, .. } in committed {
-            let total = nodes.entry(load.node.clone()).or_insert(NodeLoad { node: load.node, ..NodeLoad::default() });
-            total.rows += load.rows;
-            total.bytes += load.bytes;
-            total.seconds += load.seconds;
-        }
+    fn report(&self, ring: &Ring, committed: &[Committed]) -> Loaded {
         let owners = self.files.iter().flat_map(|file| self.shares(ring, file)).map(|(node, _)| node);
         let skipped: BTreeSet<_> = owners.filter(|node| self.store.ignores(node)).map(Node::to_string).collect();
         let (keyspace, table) = (&self.definition.schema.keyspace, &self.definition.schema.name);
         let repair = format!("needs a repair: run `nodetool repair --full {keyspace} {table}` on it");
         let notes = skipped.iter().map(|node| format!("Node {node} was left out and {repair}.")).collect();
-        Loaded { nodes: nodes.into_values().collect(), notes }
+        Loaded { nodes: NodeLoad::totals(committed.iter().map(|session| &session.load)), notes }
     }
 }

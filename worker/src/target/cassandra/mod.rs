@@ -12,6 +12,7 @@ mod layout;
 mod load;
 mod standing;
 mod verify;
+mod write;
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -40,10 +41,14 @@ use crate::{
     access::Access,
     connect,
     error::{At, Error, Reason, Result},
+    reserved::timed_column,
     storage::Location,
 };
 
 pub fn open(settings: &Cassandra, load: &LoadSettings, access: &Access) -> Result<Arc<dyn Store>> {
+    if load.blocking_store_files.is_some() {
+        return Err(Error::spec("it is for HBase").at("load.blockingStoreFiles"));
+    }
     let address = |text: &String| {
         let parsed = text.parse().or_else(|_| text.parse().map(|address: SocketAddr| address.ip()));
         parsed.map_err(|_| Error::spec(format!("`{text}` is not an IP address, as `nodetool status` shows them")))
@@ -74,7 +79,7 @@ struct Definition {
 
 impl Definition {
     fn of(table: &PlannedTable) -> Result<Self> {
-        Self::deserialize(&table.definition).map_err(|error| Error::new(Reason::CorruptStaging, error))
+        table.definition()
     }
 }
 
@@ -90,7 +95,7 @@ impl Store for CassandraStore {
             return Err(Error::spec("`splits` and `families` are for HBase tables"));
         }
         let definition = match (&table.ddl, self.has_cluster()) {
-            (None, true) => self.describe_live(&keyspace, &name, scratch.is_some()).await.map_err(errors::in_plan)?,
+            (None, true) => self.describe_live(&keyspace, &name, scratch.is_some()).await?,
             (Some(ddl), false) => Definition { id: None, schema: from_ddl(ddl, &keyspace, &name).at("ddl")? },
             (Some(_), true) => {
                 return Err(Error::spec("remove `ddl`: with `contactPoints` the cluster defines the table"));
@@ -103,7 +108,7 @@ impl Store for CassandraStore {
     }
 
     fn has_column(&self, table: &PlannedTable, name: &str) -> bool {
-        let column = crate::source::live::timed_column(name);
+        let column = timed_column(name);
         let has = |schema: TableSchema| {
             // A key has no times of its own.
             let columns = schema.columns().filter(|own| column.is_none() || !own.is_key());
@@ -131,13 +136,7 @@ impl Store for CassandraStore {
         }
         let definition = Definition::of(table)?;
         self.unchanged_table(&definition, None).await?;
-        let ring = self.ring(&definition).await?;
-        let shard = |(index, (start, replicas)): (usize, (_, Vec<&Node>))| Shard {
-            start: if index == 0 { Vec::new() } else { layout::route(start).to_vec() },
-            // One task for each first replica, as there may be thousands of replica sets.
-            server: replicas[0].to_string(),
-        };
-        Ok(ring.spans().enumerate().map(shard).collect())
+        Ok(shards_of(&self.ring(&definition).await?))
     }
 
     async fn place(&self, table: &PlannedTable, files: &[StoreFile]) -> Result<Vec<Vec<String>>> {
@@ -148,8 +147,8 @@ impl Store for CassandraStore {
             self.ring(&definition).await
         });
         let ring = ring.await?;
-        let receivers = |file| {
-            let sstable = files::details(file)?.sstable;
+        let receivers = |file: &StoreFile| {
+            let sstable = file.details::<write::FileDetails>()?.sstable;
             let owners = ring.shares_of(sstable.first_token()..=sstable.last_token()).into_iter().map(|(node, _)| node);
             Ok(owners.filter(|node| !self.ignores(node)).map(Node::to_string).unique().collect())
         };
@@ -168,6 +167,15 @@ impl Store for CassandraStore {
     async fn verify(&self, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
         persist(|| verify::verify(self, delivery, depth)).await
     }
+}
+
+pub fn shards_of(ring: &Ring) -> Vec<Shard> {
+    let shard = |(index, (start, replicas)): (usize, (_, Vec<&Node>))| Shard {
+        start: if index == 0 { Vec::new() } else { layout::route(start).to_vec() },
+        // One task for each first replica, as there may be thousands of replica sets.
+        server: replicas[0].to_string(),
+    };
+    ring.spans().enumerate().map(shard).collect()
 }
 
 /// Backs off and tries again while a node is overloaded or a connection breaks. That should not cost a run, and a node

@@ -23,7 +23,8 @@ const READS_AT_ONCE: usize = 16;
 pub async fn verify(store: &CassandraStore, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
     let definition = Definition::of(delivery.table)?;
     store.unchanged_table(&definition, None).await?;
-    let checked = check_files(store, &definition, StagedFile::all(delivery)?, depth).await;
+    let files = StagedFile::all(delivery.root, delivery.files_to_verify(depth))?;
+    let checked = check_files(store, &definition, files, depth).await;
     // If the table changed meanwhile, that is the cause of any missing row, and the end of those that were found.
     store.unchanged_table(&definition, None).await?;
 

@@ -19,14 +19,14 @@ use bytes::Bytes;
 use chrono::DateTime;
 use chrono_tz::Tz;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
 
 use self::layout::{Details, FilesLayout, PART_PREFIX};
 use super::{Delivery, Layout, Loaded, PlannedTable, Shard, Store, StoreFile, Throttle, Verified};
 use crate::{
     access::Access,
     error::{At, Error, Reason, Result},
-    source::{live, template},
+    reserved::is_cell_time,
+    source::template,
     stage::blocking,
     staging::{attempt_name, path_segment},
     storage::Location,
@@ -38,13 +38,17 @@ const NODE: &str = "files";
 /// Each holds the buffers of an upload.
 const COPIES_AT_ONCE: usize = 4;
 
-pub struct FilesStore {
-    pub spec: Files,
-    /// The spec's settings, unless the target has its own.
-    pub s3: Option<S3>,
-    pub access: Access,
+/// `s3` is the BulkLoad's, and serves unless the target has its own.
+pub fn open(spec: &Files, s3: Option<&S3>, slot: DateTime<Tz>, access: &Access) -> Arc<dyn Store> {
+    Arc::new(FilesStore { spec: spec.clone(), s3: spec.s3.as_ref().or(s3).cloned(), access: access.clone(), slot })
+}
+
+struct FilesStore {
+    spec: Files,
+    s3: Option<S3>,
+    access: Access,
     /// Only plan looks at it.
-    pub slot: DateTime<Tz>,
+    slot: DateTime<Tz>,
 }
 
 impl FilesStore {
@@ -78,7 +82,7 @@ impl Store for FilesStore {
     }
 
     fn has_column(&self, _: &PlannedTable, name: &str) -> bool {
-        !live::is_cell_time(name)
+        !is_cell_time(name)
     }
 
     fn layout(&self, table: &PlannedTable, columns: &Schema) -> Result<Arc<dyn Layout>> {
@@ -100,7 +104,7 @@ impl Store for FilesStore {
     async fn load(&self, delivery: &Delivery<'_>, throttle: &Throttle) -> Result<Loaded> {
         let folder = self.folder(&delivery.table.definition, &delivery.table.spec).await?;
         for file in delivery.files {
-            delivery.root.child(&file.path).check(file.bytes, details(file)?.checksum).await?;
+            delivery.root.child(&file.path).check(file.bytes, file.details::<Details>()?.checksum).await?;
         }
         folder.child(MARKER).remove().await?;
         let copies: Vec<_> = delivery
@@ -128,7 +132,7 @@ impl Store for FilesStore {
         let (folder, mut verified) =
             (self.folder(&delivery.table.definition, &delivery.table.spec).await?, Verified::default());
         for (index, file) in delivery.files.iter().enumerate() {
-            let (part, Details { checksum, cells }) = (folder.child(name(file)), details(file)?);
+            let (part, Details { checksum, cells }) = (folder.child(name(file)), file.details()?);
             if part.head().await?.is_none_or(|found| found.size != file.bytes) {
                 return Err(Error::new(Reason::VerificationFailed, "it is missing, or has another size").at(part));
             }
@@ -146,10 +150,6 @@ impl Store for FilesStore {
 
 fn name(file: &StoreFile) -> &str {
     file.path.rsplit('/').next().unwrap_or_default()
-}
-
-fn details(file: &StoreFile) -> Result<Details> {
-    Details::deserialize(&file.details).map_err(|error| Error::new(Reason::CorruptStaging, error).at(&file.path))
 }
 
 async fn copy(from: Location, to: Location, bytes: u64, throttle: &Throttle) -> Result<()> {

@@ -12,14 +12,11 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    source::live::{TTL_OF, timed_column},
+    reserved::{DELETE, TIMESTAMP, TTL, TTL_OF, timed_column},
     target::TimeColumns,
 };
 
 pub const ROW_KEY: &str = "rowkey";
-pub const TIMESTAMP: &str = "_timestamp";
-pub const TTL: &str = "_ttl";
-pub const DELETE: &str = "_delete";
 
 /// Columns are given by their position in the SELECT.
 pub struct Columns {

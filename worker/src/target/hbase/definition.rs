@@ -38,7 +38,7 @@ pub struct Family {
 
 impl Definition {
     pub fn of(table: &PlannedTable) -> Result<Self> {
-        Self::deserialize(&table.definition).map_err(Error::internal)
+        table.definition()
     }
 
     pub fn from_cluster(descriptors: &[FamilyDescriptor], framing: ZstdFraming) -> Result<Self> {

@@ -1,9 +1,7 @@
 //! One family's HFile for one key range, in staging.
 
-use std::io::{self, Read, Seek, SeekFrom};
-
 use bulkload_hbase::{
-    Cell, Escaped, Kind,
+    Escaped, Kind,
     hfile::{self, Settings},
 };
 use chrono::DateTime;
@@ -44,12 +42,6 @@ pub struct Contents {
     pub last_row: Vec<u8>,
     /// Of the whole file. A server takes one with a damaged block, and then fails its readers.
     pub checksum: u32,
-}
-
-impl Details {
-    pub fn of(file: &StoreFile) -> Result<Self> {
-        Self::deserialize(&file.details).map_err(|error| Error::new(Reason::CorruptStaging, error).at(&file.path))
-    }
 }
 
 /// An HFile on its way into staging.
@@ -207,49 +199,4 @@ impl<'a> FamilyFile<'a> {
         );
         Error::new(Reason::BadInput, message)
     }
-}
-
-/// An object for [`hfile::Reader`], on a compute thread. Each seek starts a new transfer.
-pub struct Seekable {
-    location: Location,
-    size: u64,
-    position: u64,
-    transfer: Option<storage::Reader>,
-}
-
-impl Seekable {
-    pub fn new(location: &Location, size: u64) -> Self {
-        Self { location: location.clone(), size, position: 0, transfer: None }
-    }
-}
-
-impl Read for Seekable {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let transfer = self.transfer.get_or_insert_with(|| self.location.reader(self.position..self.size, None));
-        let read = transfer.read(buffer)?;
-        self.position += read as u64;
-        Ok(read)
-    }
-}
-
-impl Seek for Seekable {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let position = match to {
-            SeekFrom::Start(offset) => offset,
-            SeekFrom::End(offset) => self.size.saturating_add_signed(offset),
-            SeekFrom::Current(offset) => self.position.saturating_add_signed(offset),
-        };
-        (self.position, self.transfer) = (position.min(self.size), None);
-        Ok(self.position)
-    }
-}
-
-/// Gives `visit` each cell of a file that we wrote. Blocks.
-pub fn read_cells(location: &Location, size: u64, mut visit: impl FnMut(&Cell<'_>) -> Result<()>) -> Result<()> {
-    let damaged = |error| file_error(error, Reason::CorruptStaging, location);
-    let mut reader = hfile::Reader::open(Seekable::new(location, size)).map_err(damaged)?;
-    while let Some(cell) = reader.next_cell().map_err(damaged)? {
-        visit(&cell)?;
-    }
-    Ok(())
 }

@@ -12,7 +12,7 @@ use bulkload_hbase::{MAX_ROW_BYTES, client::TableName, hfile::MAX_CELL_BYTES};
 
 use super::{
     cell_times::CellTimes,
-    columns::{Columns, FamilyColumns, ROW_KEY, TIMESTAMP, TTL},
+    columns::{Columns, FamilyColumns, ROW_KEY},
     definition::Definition,
     merge,
     record::{self, Stamp},
@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    reserved::{TIMESTAMP, TTL},
     shuffle::{RecordBuffer, Records},
     target::{BadValue, Layout, Output, PlannedTable, Written},
 };

@@ -60,7 +60,7 @@ pub async fn load(
     let name = super::table_name(&delivery.table.spec)?;
     let (mut files, mut rows) = (Vec::new(), Vec::new());
     for file in delivery.files {
-        let details = Details::of(file)?;
+        let details: Details = file.details()?;
         let key = delivery.root.child(&file.path).key().to_owned();
         files.push(Staged { key, bytes: file.bytes, contents: details.contents });
         rows.push(details.rows);

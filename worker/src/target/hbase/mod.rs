@@ -17,6 +17,7 @@ mod layout;
 mod load;
 mod merge;
 mod probe;
+mod read;
 mod record;
 mod recut;
 mod room;
@@ -25,7 +26,7 @@ mod standing;
 mod values;
 mod verify;
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use arrow::datatypes::Schema;
 use async_trait::async_trait;
@@ -38,6 +39,7 @@ use bulkload_hbase::{
 pub use self::{
     columns::ROW_KEY,
     definition::{Definition, Family},
+    read::inspect,
     record::{escape, escaped_prefix},
 };
 use self::{hdfs::Hdfs, layout::HBaseLayout, probe::Prober, room::Room};
@@ -46,6 +48,7 @@ use crate::{
     access::Access,
     connect::{self, hbase::cluster_error},
     error::{Error, Reason, Result},
+    reserved::timed_column,
     storage::Location,
 };
 
@@ -55,6 +58,9 @@ pub const PLAN_PATIENCE: Duration = Duration::from_secs(10);
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn open(spec: &HBase, load: &LoadSettings, access: &Access) -> Result<Arc<dyn Store>> {
+    if !load.ignore_nodes.is_empty() {
+        return Err(Error::spec("it is for Cassandra").at("load.ignoreNodes"));
+    }
     let zstd_framing = spec.zstd_framing.map(|framing| match framing {
         bulkload_crds::ZstdFraming::Hadoop => ZstdFraming::Hadoop,
         bulkload_crds::ZstdFraming::Hbase => ZstdFraming::HBase,
@@ -67,14 +73,6 @@ pub fn open(spec: &HBase, load: &LoadSettings, access: &Access) -> Result<Arc<dy
         zstd_framing,
         blocking_store_files: load.blocking_store_files,
     }))
-}
-
-/// Prints an HFile's layout and cells. Blocks.
-pub fn inspect(file: &Location, out: &mut dyn Write) -> Result<()> {
-    let object =
-        file.block_on(file.head())?.ok_or_else(|| Error::new(Reason::MissingInput, "no such file").at(file))?;
-    hfile::inspect(file::Seekable::new(file, object.size), out)
-        .map_err(|error| file_error(error, Reason::BadInput, file))
 }
 
 struct HBaseStore {
@@ -123,6 +121,9 @@ impl Store for HBaseStore {
 
     async fn describe(&self, table: &Table, staging: Option<&Location>) -> Result<serde_json::Value> {
         let name = table_name(table)?;
+        if table.ddl.is_some() {
+            return Err(Error::spec("`ddl` is for Cassandra tables"));
+        }
         let definition = if self.has_cluster() {
             self.describe_live(&name, staging).await?
         } else {
@@ -133,7 +134,7 @@ impl Store for HBaseStore {
     }
 
     fn has_column(&self, table: &PlannedTable, name: &str) -> bool {
-        let column = crate::source::live::timed_column(name).unwrap_or(name);
+        let column = timed_column(name).unwrap_or(name);
         table.takes_time(name) && Definition::of(table).is_ok_and(|definition| columns::could_take(&definition, column))
     }
 
@@ -167,7 +168,8 @@ impl Store for HBaseStore {
         let (client, name) = (self.client(PATIENCE)?, table_name(&table.spec)?);
         let room = Room::new(&client.families(&name).await.map_err(cluster_error)?, self.blocking_store_files);
         let regions = client.table(name).regions().await.map_err(cluster_error)?;
-        let files = files.iter().map(|file| Ok(file::Details::of(file)?.contents)).collect::<Result<Vec<_>>>()?;
+        let files =
+            files.iter().map(|file| Ok(file.details::<file::Details>()?.contents)).collect::<Result<Vec<_>>>()?;
         room.check(&regions, &files)?;
         Ok(files.iter().map(|file| vec![regions.holding(&file.first_row).server.clone()]).collect())
     }

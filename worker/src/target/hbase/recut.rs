@@ -4,7 +4,7 @@ use bulkload_hbase::client::Regions;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::file::{self, Contents, Upload};
+use super::file::{Contents, Upload};
 use crate::{error::Result, stage::blocking, staging, storage::Location};
 
 /// A file to load: one that write made, or a piece of one.
@@ -52,7 +52,7 @@ fn write_pieces(file: &Staged, regions: &Regions, folder: &Location, created: i6
     };
     let mut pieces = Vec::new();
     let mut open: Option<(usize, Upload)> = None;
-    file::read_cells(&folder.at(&file.key), file.bytes, |cell| {
+    super::read::read_cells(&folder.at(&file.key), file.bytes, |cell| {
         if let Some((_, full)) = open.take_if(|(region, _)| !regions[*region].contains(cell.row)) {
             pieces.push(finish(full)?);
         }

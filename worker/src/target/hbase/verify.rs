@@ -21,7 +21,8 @@ use tokio::sync::mpsc;
 use super::{
     cluster_error,
     definition::{Definition, Family},
-    file::{self, Contents, Details},
+    file::{Contents, Details},
+    read::read_cells,
     sample::{ExpectedCell, ExpectedRow},
 };
 use crate::{
@@ -38,7 +39,8 @@ const CLOCK_SKEW: i64 = 2000;
 
 pub async fn verify(table: &Table, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
     let definition = Definition::of(delivery.table)?;
-    let files = delivery.files.iter().map(|file| Ok((file, Details::of(file)?))).collect::<Result<Vec<_>>>()?;
+    let files = delivery.files_to_verify(depth).into_iter().map(|file| Ok((file, file.details()?)));
+    let files: Vec<(_, Details)> = files.collect::<Result<_>>()?;
     let mut verified = Verified::default();
     for (name, family) in &definition.families {
         let files: Vec<_> = files.iter().filter(|(_, details)| details.contents.family == *name).collect();
@@ -251,7 +253,7 @@ impl Cursor<'_> {
 fn read_batches(location: &Location, size: u64, batches: &mpsc::Sender<Vec<ExpectedRow>>) -> Result<()> {
     let send = |rows| batches.blocking_send(rows).map_err(|_| Error::internal("the comparison has ended"));
     let mut rows: Vec<ExpectedRow> = Vec::new();
-    file::read_cells(location, size, |cell| {
+    read_cells(location, size, |cell| {
         if rows.last().is_none_or(|row| row.key != cell.row || row.is_full()) {
             if rows.len() == ROWS_PER_BATCH {
                 send(std::mem::take(&mut rows))?;

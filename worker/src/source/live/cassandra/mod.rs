@@ -22,14 +22,13 @@ use itertools::Itertools;
 use tokio::sync::{Mutex, OnceCell};
 
 use self::pages::Wanted;
-use super::{
-    MAX_SCANS, Pace, SCANS_PER_SERVER, TIMESTAMP_OF, TTL_OF, bounds::KeyColumn, decode::sql_type, reader::RangeReader,
-};
+use super::{MAX_SCANS, Pace, SCANS_PER_SERVER, bounds::KeyColumn, decode::sql_type, reader::RangeReader};
 use crate::{
     access::Access,
     connect,
     error::{At, Error, Result},
     prefetch::Feed,
+    reserved::{TIMESTAMP_OF, TTL_OF},
     source::{Demand, Input, Piece, PieceReader, Pinned, Surroundings, types},
     storage::Object,
     target::cassandra::{serialise, split_name},
@@ -238,10 +237,6 @@ impl Shared {
 
 #[async_trait::async_trait]
 impl Input for CassandraTable {
-    async fn wait(&self) -> Result<()> {
-        Ok(())
-    }
-
     async fn pin(&self) -> Result<(Pinned, Vec<Object>)> {
         let Connection { cluster, schema, ring, .. } = self.0.connection().await?;
         // Only a hint, which a role may have no right to read.
@@ -256,10 +251,6 @@ impl Input for CassandraTable {
         let first_page =
             async { Ok(self.0.pages(wanted.selectors, wanted.ttls, 0..=0).await?.next().await.map(drop)?) };
         tokio::runtime::Handle::current().block_on(first_page)
-    }
-
-    fn split(&self, _: &Pinned, object: &Object, _: u64) -> Vec<Piece> {
-        vec![Piece::whole(object)]
     }
 
     fn uri(&self, _: &Object) -> String {

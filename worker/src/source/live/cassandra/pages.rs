@@ -15,11 +15,11 @@ use itertools::Itertools;
 
 use crate::{
     error::{Error, Reason, Result},
+    reserved::{TTL_OF, timed_column},
     source::live::{
-        TTL_OF,
         decode::{Decoder, Faults},
         reader::Decoded,
-        seconds_left, timed_column,
+        seconds_left,
     },
 };
 

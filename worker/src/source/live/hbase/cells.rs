@@ -14,11 +14,11 @@ use bulkload_hbase::{
 use itertools::Itertools;
 
 use crate::{
+    reserved::{TIMESTAMP_OF, TTL_OF, timed_column},
     source::live::{
-        TIMESTAMP_OF, TTL_OF,
         decode::{self, Decoder, Faults, by_row, entry_types, java_type},
         reader::Decoded,
-        seconds_left, timed_column,
+        seconds_left,
     },
     target::hbase::{Definition, Family},
 };
@@ -171,7 +171,7 @@ impl Wanted {
 }
 
 impl Gathered {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, origin: &Origin, cell: &Cell<'_>, started: i64) {
         self.count += 1;
         if origin.has_values {
@@ -187,7 +187,7 @@ impl Gathered {
     }
 
     /// Adds nulls for the rows that had no such cell.
-    #[inline]
+    #[inline(always)]
     fn pad(&mut self, origin: &Origin, rows: usize) {
         if self.count < rows {
             let missing = rows - std::mem::replace(&mut self.count, rows);

@@ -19,16 +19,16 @@ use tokio::sync::OnceCell;
 
 use self::cells::Wanted;
 use super::{
-    MAX_SCANS, Pace, SCANS_PER_SERVER, TIMESTAMP_OF, TTL_OF,
+    MAX_SCANS, Pace, SCANS_PER_SERVER,
     bounds::{Bounds, KeyColumn},
     decode::{entry_types, java_type},
-    is_cell_time,
     reader::RangeReader,
 };
 use crate::{
     connect,
     error::{At, Error, Reason, Result},
     prefetch::Feed,
+    reserved::{TIMESTAMP_OF, TTL_OF, is_cell_time},
     source::{Demand, Input, Piece, PieceReader, Pinned, Surroundings, template, types},
     storage::Object,
     target::hbase::{Definition, PATIENCE, PLAN_PATIENCE, ROW_KEY, readable_families},
@@ -174,20 +174,12 @@ impl Shared {
 
 #[async_trait::async_trait]
 impl Input for HBaseTable {
-    async fn wait(&self) -> Result<()> {
-        Ok(())
-    }
-
     async fn pin(&self) -> Result<(Pinned, Vec<Object>)> {
         let schema = self.0.schema(self.0.definition().await?)?;
         let regions = self.0.impatient.table(self.0.name.clone()).boundaries().await.map_err(read_error)?;
         let object =
             |region: &Region| Object::range(format!("{}-{}", hex::encode(&region.start), hex::encode(&region.end)));
         Ok((Pinned::live(schema), regions.iter().map(object).collect()))
-    }
-
-    fn split(&self, _: &Pinned, object: &Object, _: u64) -> Vec<Piece> {
-        vec![Piece::whole(object)]
     }
 
     fn uri(&self, _: &Object) -> String {

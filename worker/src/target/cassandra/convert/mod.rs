@@ -67,12 +67,18 @@ impl Converter {
         Self { zone, numbers: Numbers::default(), sorter: Sorter::default(), fields: Vec::new() }
     }
 
-    /// Appends a column's value, or returns false for NULL.
+    /// Appends a column's value, or returns false for NULL. The commonest types skip the general conversion.
     #[inline(always)]
     pub fn put(&mut self, cql_type: &CqlType, datum: Datum<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
         match (datum, cql_type) {
             (Datum::Null, _) => return Ok(false),
             (Datum::Text(text), CqlType::Text) => out.extend_from_slice(text.as_bytes()),
+            (Datum::Integer(number), CqlType::BigInt) if let Ok(number) = i64::try_from(number) => {
+                out.extend_from_slice(&number.to_be_bytes());
+            }
+            (Datum::Timestamp(nanoseconds), CqlType::Timestamp) if let Ok(time) = in_units(nanoseconds, 1_000_000) => {
+                out.extend_from_slice(&time.to_be_bytes());
+            }
             (Datum::Text("null"), _) if is_composite(cql_type) => return Ok(false),
             _ => self.put_value(cql_type, datum, out)?,
         }

@@ -1,0 +1,112 @@
+//! Adds the stages' manifests up to a run's report.
+
+use bulkload_crds::Verify;
+use itertools::Itertools;
+
+use super::{
+    Context,
+    cut::Cut,
+    deliver::{self, Done},
+    seal::Seal,
+};
+use crate::{
+    error::Result,
+    report::{NodeReport, Rate, Report, TableReport, TargetReport, VerifiedCells},
+    target::{Loaded, NodeLoad, Verified},
+};
+
+/// The whole report. It needs every load and every verification to have been committed.
+pub async fn loaded(context: &Context, cut: &Cut) -> Result<Report> {
+    let mut report = written(context, cut).await?;
+    let loads: Vec<Done<Loaded>> = deliver::results(&context.root, deliver::LOAD).await?;
+    let verifies = context.request.spec.verify != Verify::None;
+    let checks = if verifies { deliver::results(&context.root, deliver::VERIFY).await? } else { Vec::new() };
+    for (index, table) in report.tables.iter_mut().enumerate() {
+        let own_checks = checks.iter().filter(|done: &&Done<Verified>| done.table == index).map(|done| &done.result);
+        let own_checks = own_checks.collect_vec();
+        add_load(table, &loads.iter().filter(|done| done.table == index).collect_vec(), &own_checks);
+        let presumed: u64 = own_checks.iter().map(|check| check.presumed_deleted).sum();
+        if presumed > 0 {
+            report.notes.push(format!(
+                "{}: {presumed} cells did not read back, from partitions that show only later writes or none. A later \
+                 delete of the partition looks so, and only the completion of the load proves that they arrived",
+                table.name
+            ));
+        }
+        let unread = table.nodes.iter().filter(|node| !node.read_back).map(|node| &node.node).join(", ");
+        if verifies && !unread.is_empty() {
+            let proof = "served none of the verifying reads, so only the completion of the load proves their data";
+            report.notes.push(format!("{}: these replicas {proof}: {unread}", table.name));
+        }
+    }
+    for (index, target) in context.request.spec.targets.iter().enumerate() {
+        let own = loads.iter().filter(|done| context.plan.tables[done.table].target == index).collect_vec();
+        let tables = report.tables.iter().filter(|table| table.target == target.name);
+        let sent = |table: &TableReport| match table.nodes.as_slice() {
+            // A target of files has no nodes.
+            [] => vec![(table.written, table.bytes)],
+            nodes => nodes.iter().map(|node| (node.rows, node.bytes)).collect(),
+        };
+        let (rows, bytes) = tables.flat_map(sent).fold((0, 0), |total, part| (total.0 + part.0, total.1 + part.1));
+        let rate = Rate::new(rows, bytes, seconds(&own));
+        report.targets.push(TargetReport { name: target.name.clone(), rows, bytes, rate });
+    }
+    report.notes.extend(loads.iter().flat_map(|done| &done.result.notes).unique().cloned());
+    Ok(report)
+}
+
+/// What is known once the input has been read.
+pub fn scanned(context: &Context, cut: &Cut) -> Report {
+    let rejects = context.staging.rejects(&context.plan.execution.key);
+    Report {
+        sources: cut.sources.clone(),
+        shuffled_bytes: cut.shuffled_bytes,
+        rejects: (cut.rejected.count > 0).then(|| rejects.to_string()),
+        notes: cut.rejected.first.iter().map(|record| format!("left out {record}")).collect(),
+        ..Report::default()
+    }
+}
+
+/// What is known once the files are complete.
+pub async fn written(context: &Context, cut: &Cut) -> Result<Report> {
+    let seal = Seal::make(context, cut).await?;
+    let tables = seal.tables.iter().zip(&context.plan.tables).map(|(books, plan)| TableReport {
+        name: plan.table.spec.name.clone(),
+        target: context.request.spec.targets[plan.target].name.clone(),
+        mapped: books.mapped,
+        written: books.written,
+        merged: books.merged,
+        deleted: books.replaced.deleted,
+        expired: books.expired,
+        files: books.files,
+        bytes: books.bytes,
+        write_time: plan.table.write_time,
+        ..TableReport::default()
+    });
+    Ok(Report { tables: tables.collect(), ..scanned(context, cut) })
+}
+
+fn add_load(table: &mut TableReport, loads: &[&Done<Loaded>], checks: &[&Verified]) {
+    table.rate = Rate::new(table.written, table.bytes, seconds(loads));
+    let sum = |field: fn(&Verified) -> u64| checks.iter().map(|check| field(check)).sum();
+    table.verified = VerifiedCells {
+        matched: sum(|check| check.matched),
+        superseded: sum(|check| check.superseded),
+        expired: sum(|check| check.expired),
+    };
+    // A node may take several deliveries at once, and then it was busy for less than their sum.
+    let report = |load: NodeLoad| NodeReport {
+        rows: load.rows,
+        bytes: load.bytes,
+        rate: Rate::new(load.rows, load.bytes, load.seconds.min(seconds(loads))),
+        read_back: checks.iter().any(|check| check.nodes.contains(&load.node)),
+        node: load.node,
+    };
+    table.nodes = NodeLoad::totals(loads.iter().flat_map(|done| &done.result.nodes)).into_iter().map(report).collect();
+}
+
+/// From the first load's start to the last one's end.
+fn seconds(loads: &[&Done<Loaded>]) -> f64 {
+    let span = loads.iter().map(|done| done.started).min().zip(loads.iter().map(|done| done.ended).max());
+    span.map_or(0.0, |(start, end)| (end - start).as_seconds_f64())
+}
