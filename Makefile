@@ -34,11 +34,12 @@ lint:
 	e2e/stack tool helm lint --strict charts/bulkload
 
 # The tests that stop a server go last, one at a time. The others mostly wait for servers, so four run at once.
+# Uncaptured, a failure's cause stands beside its test's name, and survives when a long log is cut.
 test: lint
 	cargo build $(CARGO_FLAGS) --all-targets
 	e2e/stack with $(PARTS) -- sh -c '\
-		cargo test $(CARGO_FLAGS) --no-fail-fast -- --skip outage:: --test-threads 4 && \
-		cargo test $(CARGO_FLAGS) --test e2e -- outage:: --test-threads 1'
+		cargo test $(CARGO_FLAGS) --no-fail-fast -- --skip outage:: --test-threads 4 --nocapture && \
+		cargo test $(CARGO_FLAGS) --test e2e -- outage:: --test-threads 1 --nocapture'
 
 # HBase 2.5 and a protected Cassandra 4.1, in a stack of their own.
 test-all: test
@@ -57,6 +58,7 @@ bench: $(if $(BULKLOAD_BINARIES),,build)
 	cargo build $(CARGO_FLAGS) --bin bench
 	$(if $(BULKLOAD_BINARIES),,cargo build $(CARGO_FLAGS) --release --bin plan-25tb)
 	e2e/stack install
+	e2e/stack peers
 	BULKLOAD_BINARIES=$(or $(BULKLOAD_BINARIES),target/release) CARGO_MANIFEST_DIR='$(CURDIR)/e2e' \
 		e2e/stack with s3 -- target/debug/bench $(NAMES)
 	e2e/stack tool e2e/src/bin/bench/chart.py target/bench.json >target/bench.svg

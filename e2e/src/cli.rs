@@ -10,7 +10,7 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{json_lines, output, stack::checkout};
+use crate::{assert_says, json_lines, output, stack::checkout};
 
 /// One of the project's binaries: from the folder that `BULKLOAD_BINARIES` names, or else from the dev build.
 pub fn binary(name: &str) -> PathBuf {
@@ -96,8 +96,7 @@ impl Load {
     /// Asserts that `run` ends with an error that holds each of the phrases.
     #[track_caller]
     pub fn assert_fails(&self, phrases: &[&str]) {
-        let message = self.error(&["run"]);
-        phrases.iter().for_each(|phrase| assert!(message.contains(phrase), "{phrase:?} is not in: {message}"));
+        assert_says(&self.error(&["run"]), phrases);
     }
 }
 

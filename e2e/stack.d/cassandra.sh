@@ -8,6 +8,19 @@ pin cassandra-5.0 maven org.apache.cassandra:cassandra-all:5.0.9
 pin cassandra-4.1 maven org.apache.cassandra:cassandra-all:4.1.10 \
     com.datastax.cassandra:cassandra-driver-core:3.11.5:shaded!
 
+# A peer of the benchmarks.
+pin dsbulk maven com.datastax.oss:dsbulk-{runner,workflow-load,connectors-csv,executor-reactor,batcher-reactor}:1.10.0
+
+dsbulk_install() {
+    need jdk-17 dsbulk
+}
+
+dsbulk_jvm() {
+    use_jdk 17 1g
+    LIB=${FOLDER[dsbulk]}/lib
+    CLASS_PATH="$LIB/*"
+}
+
 cassandra_is_4() {
     [[ $1 == cassandra-4.1 || $1 == cassandra-secure && -n ${STACK_OLDER:-} ]]
 }

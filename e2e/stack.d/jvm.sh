@@ -33,8 +33,8 @@ compile() {
 
 run_class() {
     local part=$1 sources classes
-    [[ $# -gt 1 && $part =~ ^(hbase|hbase-secure|cassandra|cassandra-4\.1)$ ]] || usage
-    [[ -d $STATE/$part ]] || fail "$part has not been started; run e2e/stack up $part"
+    [[ $# -gt 1 && $part =~ ^(hbase|hbase-secure|cassandra|cassandra-4\.1|dsbulk)$ ]] || usage
+    [[ -d $STATE/$part || $part == dsbulk ]] || fail "$part has not been started; run e2e/stack up $part"
     call install "$part"
     call jvm "$part"
     # Only the 4.1 server needs Java 11.

@@ -40,6 +40,7 @@ pub static LOAD: Trial = Trial { name: "bulkload loads Cassandra", parts: PARTS,
 pub static WIDE_PARTITION: Trial = Trial { name: "bulkload loads a wide partition", parts: PARTS, run: wide_partition };
 pub static STOCK_TOOLS: Trial = Trial { name: "CQLSSTableWriter and sstableloader", parts: PARTS, run: stock_tools };
 pub static INSERTS: Trial = Trial { name: "prepared INSERTs", parts: PARTS, run: inserts };
+pub static DSBULK: Trial = Trial { name: "dsbulk", parts: PARTS, run: dsbulk };
 
 pub static LOAD_IN_THE_CLEAR: Trial =
     Trial { name: "bulkload loads through S3 without TLS", parts: BOTH_WAYS, run: |round| through_s3(round, false) };
@@ -179,6 +180,17 @@ fn stock_tools(round: &Round) -> Readings {
 fn inserts(round: &Round) -> Readings {
     let table = Table::create(EVENTS);
     let mut client = table.peer("inserts", round);
+    let readings = timed_with_server("cassandra", || output(&mut client));
+    table.check(round, SAMPLE_STEP);
+    readings
+}
+
+fn dsbulk(round: &Round) -> Readings {
+    let (table, logs) = (Table::create(EVENTS), TempDir::new().unwrap());
+    let mut client = stack::java("dsbulk", "com.datastax.oss.dsbulk.runner.DataStaxBulkLoader");
+    client.args(["load", "-h", table.keyspace.cluster.hosts()[0], "-k", &table.keyspace.name, "-t", "events"]);
+    client.args(["--batch.mode", "DISABLED", "--engine.maxConcurrentQueries", "512", "-cl", "LOCAL_ONE"]);
+    client.arg("-url").arg(&round.workload.events().folder).arg("-logDir").arg(logs.path());
     let readings = timed_with_server("cassandra", || output(&mut client));
     table.check(round, SAMPLE_STEP);
     readings

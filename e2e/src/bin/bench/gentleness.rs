@@ -100,7 +100,8 @@ impl Subject<'_> {
     /// The reads while the server is idle, and those while `disturb` runs.
     fn read_beside<T: Send>(&self, disturb: impl FnOnce() -> T + Send) -> (Vec<Read>, Vec<Read>, T) {
         let (keys, mut java) = (self.seed(), stack::java(self.part, "Reader"));
-        let reader = Jvm::start(&mut on_core(SERVER_CORE, java.arg(self.table)));
+        // With the full JIT, the reader's own compiler would take the server's core now and then.
+        let reader = Jvm::start(on_core(SERVER_CORE, java.arg(self.table)).env("STACK_TUNING", "light"));
         let mut reads = keys.iter().cycle().map(|key| Duration::from_nanos(reader.call(&json!(key)).unwrap()));
         reads.by_ref().take(3 * keys.len()).for_each(drop);
         let _placement = Placement::apart(self.part);
@@ -149,9 +150,11 @@ fn beside_a_load(subject: Subject) -> Readings {
     (subject.check)();
     let last_stages =
         Duration::from_secs_f64(["load", "verify", "clean"].map(|name| seconds(&report, name)).iter().sum());
-    let loading = &busy[busy.partition_point(|read| read.due < ended - last_stages).min(busy.len() - 1)..];
-    [slowdown(&idle, &busy), vec![("slowdown from the load stage on", p99_millis(loading) / p99_millis(&idle))]]
-        .concat()
+    let first_loading = busy.partition_point(|read| read.due < ended - last_stages).clamp(1, busy.len() - 1);
+    let (writing, loading) = busy.split_at(first_loading);
+    let phases = [("slowdown before the load stage", writing), ("slowdown from the load stage on", loading)];
+    let phases = phases.map(|(name, reads)| (name, p99_millis(reads) / p99_millis(&idle)));
+    [slowdown(&idle, &busy), phases.into()].concat()
 }
 
 fn beside_writes(subject: Subject) -> Readings {

@@ -64,9 +64,14 @@ fn largest_over_mean(round: &Round, input: &Input, table: &Table, load: &Load) -
     (rows.iter().max().unwrap() * rows.len() as u64) as f64 / input.rows() as f64
 }
 
+/// Each reading is the worse of the two layouts'.
 fn plan(_: &Round) -> Readings {
-    let readings: Value = serde_json::from_str(&output(&mut Command::new(binary("plan-25tb")))).unwrap();
-    let reading = |name| readings[name].as_f64().expect("a number");
-    let reads = ("reads a GiB", 1024.0 / reading("MiB a read"));
-    vec![("seconds", reading("seconds")), ("peak MiB", reading("peak MiB")), reads]
+    let layouts = ["regions", "ring"].map(|layout| {
+        let printed = output(Command::new(binary("plan-25tb")).arg(layout));
+        eprint!("{layout}: {printed}");
+        serde_json::from_str::<Value>(&printed).unwrap()
+    });
+    let both = |name| layouts.iter().map(move |readings| readings[name].as_f64().expect("a number"));
+    let [seconds, peak] = ["seconds", "peak MiB"].map(|name| (name, both(name).fold(0.0, f64::max)));
+    vec![seconds, peak, ("reads a GiB", 1024.0 / both("MiB a read").fold(f64::MAX, f64::min))]
 }

@@ -46,6 +46,7 @@ const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
     ("sstable-write", "s", Reading(&cassandra::WRITE, "seconds"), Reading(&cassandra::STOCK_TOOLS, "write seconds")),
     ("cassandra-end-to-end", "s", Reading(&cassandra::LOAD, "seconds"), Reading(&cassandra::STOCK_TOOLS, "seconds")),
     ("cassandra-vs-inserts", "s", Reading(&cassandra::LOAD, "seconds"), Reading(&cassandra::INSERTS, "seconds")),
+    ("cassandra-vs-dsbulk", "s", Reading(&cassandra::LOAD, "seconds"), Reading(&cassandra::DSBULK, "seconds")),
     ("cassandra-server-cpu", "s", Reading(&cassandra::LOAD, "server CPU"), Reading(&cassandra::INSERTS, "server CPU")),
     ("sstable-file-size", "MB", Reading(&cassandra::WRITE, "MB"), Reading(&cassandra::STOCK_TOOLS, "MB")),
     ("wide-partition", "MiB", Reading(&cassandra::WIDE_PARTITION, "peak MiB"), Limit(MEMORY_LIMIT_MIB as f64)),

@@ -1,17 +1,17 @@
 //! Faults during the load never end in a false success.
 
 use std::sync::{
-    Once,
-    atomic::{AtomicBool, Ordering},
+    Arc, Mutex, Once,
+    atomic::{AtomicBool, AtomicUsize, Ordering},
 };
 
 use bulkload_e2e::{
     cassandra::Cassandra,
-    cassandra_proxy::{Fate, Faults, Proxy},
+    cassandra_proxy::{Fate, Faults, Proxy, replace},
 };
 use serde_json::json;
 
-use super::{TABLE, assert_says, keys, load, node, on_session, pairs, simple, stored, table};
+use super::{TABLE, assert_says, keys, load, mentions, node, on_reply, on_session, pairs, simple, stored, table};
 
 /// Runs the statements when the first session opens: after the loader's last look at the table and the ring.
 fn during_the_load(cluster: &Cassandra, keyspace: &str, statements: &[&str]) -> Faults {
@@ -77,14 +77,44 @@ fn nodes_that_become_owners_while_the_files_are_streamed_get_them_too() {
 }
 
 #[test]
-fn a_replica_that_stops_in_mid_stream_fails_the_run() {
+fn a_replica_that_stops_in_mid_stream_fails_the_run_and_a_retry_may_leave_it_out() {
     let keyspace = Cassandra::ring().keyspace();
     keyspace.query(TABLE);
     let stopping = on_session(|node| if node == 1 { Fate::CutAfter(1000) } else { Fate::Forward });
     let proxy = Proxy::start(&keyspace.cluster, stopping);
-    let error = load(&keyspace, &proxy.contact(), 300).with("/verify", json!("none")).fail();
-    assert_says(&error, &[&format!("node {}", proxy.hosts[1]), "before the node had committed"]);
-    assert_eq!(keyspace.metric("t", "LiveSSTableCount")[1], 0.0);
+    let load = load(&keyspace, &proxy.contact(), 300).with("/verify", json!("none"));
+    assert_says(&load.fail(), &[&format!("node {}", proxy.hosts[1]), "before the node had committed"]);
+    assert_eq!(keyspace.metric("t", "LiveSSTableCount"), [1.0, 0.0, 1.0]);
+
+    let sessions = proxy.sessions();
+    let report = load.with("/targets/0/load", json!({"ignoreNodes": [proxy.hosts[1]]})).run();
+    assert_eq!((&report["stages"][1]["name"], proxy.sessions()), (&json!("load"), sessions));
+    assert_says(&report["notes"].to_string(), &[&format!("Node {} was left out", proxy.hosts[1])]);
+}
+
+/// Only a node with one token can really move, so the proxy says that it does.
+#[test]
+fn nothing_is_streamed_while_a_node_is_moving() {
+    const LOOKS_WHILE_MOVING: usize = 4;
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query(TABLE);
+    let looks = Arc::new(AtomicUsize::new(0));
+    let counted = looks.clone();
+    let moving = on_reply(move |_, body| {
+        if mentions(body, "NORMAL,") && counted.fetch_add(1, Ordering::SeqCst) < LOOKS_WHILE_MOVING {
+            replace(body, b"NORMAL,", b"MOVING,");
+        }
+    });
+    let looks_at_sessions = Arc::new(Mutex::new(Vec::new()));
+    let noted = looks_at_sessions.clone();
+    let noting = on_session(move |_| {
+        noted.lock().unwrap().push(looks.load(Ordering::SeqCst));
+        Fate::Forward
+    });
+    let proxy = Proxy::start(&keyspace.cluster, Faults { on_reply: moving.on_reply, ..noting });
+    load(&keyspace, &proxy.contact(), 20).run();
+    assert_eq!(*looks_at_sessions.lock().unwrap(), [LOOKS_WHILE_MOVING + 1]);
+    assert_eq!(stored(&keyspace, "SELECT k, v FROM $ks.t"), pairs(20));
 }
 
 #[test]

@@ -7,18 +7,14 @@ mod placement;
 mod refusals;
 mod verification;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    thread,
-    time::Duration,
-};
+use std::{path::PathBuf, thread, time::Duration};
 
 use bulkload_e2e::{
+    assert_says,
     cassandra::{Keyspace, SUPERUSER, text},
     cassandra_proxy::{Fate, Faults},
     cli::{self, Report},
-    output,
+    files_below, output,
 };
 use serde_json::{Value, json};
 
@@ -132,13 +128,6 @@ fn mentions(bytes: &[u8], words: &str) -> bool {
     bytes.windows(words.len()).any(|window| window == words.as_bytes())
 }
 
-#[track_caller]
-fn assert_says(message: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(message.contains(phrase), "{phrase:?} is not in: {message}");
-    }
-}
-
 /// For what Cassandra does in the background.
 #[track_caller]
 fn eventually(holds: impl Fn() -> bool) {
@@ -149,9 +138,4 @@ fn eventually(holds: impl Fn() -> bool) {
         thread::sleep(Duration::from_millis(500));
     }
     panic!("the condition never held");
-}
-
-fn files_below(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect()
 }

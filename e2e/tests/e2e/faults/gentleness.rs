@@ -5,6 +5,7 @@ use std::{
     time::Instant,
 };
 
+use bulkload_crds::protocol::Stage;
 use bulkload_e2e::s3_proxy::Fate;
 use serde_json::json;
 
@@ -72,4 +73,22 @@ fn a_node_that_would_get_too_much_stops_both_stores_and_a_bad_limit_fails_in_pla
     assert!(tables.read().iter().all(|rows| rows.is_empty()));
     scenario.spec["targets"][1]["load"] = json!({"maxBytesPerNode": "1Mi"});
     Pods::new(&scenario, 1).attempt().unwrap();
+}
+
+#[test]
+fn more_servers_than_one_pod_takes_are_shared_among_pods_with_a_limit_or_without() {
+    let tables = Tables::new();
+    let mut scenario = Scenario::new(&tables, 1);
+    scenario.spec["targets"][0]["load"] = json!({"concurrency": 1, "maxBytesPerSecond": "1Mi"});
+    let names = (0..8).map(|number| format!("more{number}"));
+    for name in names.clone() {
+        tables.keyspace.query(&format!("CREATE TABLE $ks.{name} (k text PRIMARY KEY, v text)"));
+        let table = json!({"name": format!("{}.{name}", tables.keyspace.name)});
+        let target = json!({"name": name, "cassandra": scenario.spec["targets"][1]["cassandra"], "tables": [table]});
+        scenario.spec["targets"].as_array_mut().unwrap().push(target);
+    }
+    let mut pods = Pods::new(&scenario, 1);
+    pods.attempt().unwrap();
+    assert_eq!([Stage::Load, Stage::Verify].map(|stage| pods.completions[&stage]), [2, 2]);
+    names.for_each(|name| assert_eq!(tables.keyspace.dump(&name), tables.keyspace.dump("t")));
 }

@@ -12,7 +12,4 @@ mod soak;
 mod storage;
 mod verification;
 
-#[track_caller]
-fn assert_says(message: &str, phrases: &[&str]) {
-    phrases.iter().for_each(|phrase| assert!(message.contains(phrase), "{phrase:?} is not in: {message}"));
-}
+use bulkload_e2e::assert_says;

@@ -20,7 +20,7 @@ pub struct Pods<'a> {
     copies: usize,
     plan: Option<String>,
     stage: Stage,
-    completions: BTreeMap<Stage, u32>,
+    pub completions: BTreeMap<Stage, u32>,
 }
 
 impl<'a> Pods<'a> {

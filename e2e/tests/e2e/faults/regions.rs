@@ -1,15 +1,19 @@
 //! Regions that merge, move, are busy or are full. The `hbase` module has those that split.
 
 use std::sync::{
-    Once,
-    atomic::{AtomicUsize, Ordering::SeqCst},
+    Arc, Once,
+    atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
-use bulkload_e2e::hbase::{Family, Mutation, Table};
+use bulkload_e2e::{
+    hbase::{Family, Mutation, Table},
+    s3_proxy::Fate as S3Fate,
+};
 use serde_json::json;
 
 use super::{
     assert_says,
+    pods::Pods,
     scenario::{Scenario, Tables},
 };
 use crate::hbase::{
@@ -23,7 +27,7 @@ fn regions_that_move_and_merge_and_a_busy_server_cost_no_retry_and_no_recut() {
     let tables = Tables::new();
     let mut scenario = Scenario::new(&tables, 1);
     let proxy = Proxy::new(&mut scenario.spec, &tables.hbase);
-    scenario.once(|request| request.is("PUT", "/pieces/"), || bulkload_e2e::s3_proxy::Fate::Corrupt);
+    scenario.once(|request| request.is("PUT", "/pieces/"), || S3Fate::Corrupt);
     let loads = AtomicUsize::new(0);
     scenario.spec["targets"][0]["load"] = json!({"concurrency": 1});
     let fate = |call: &Call<'_>| {
@@ -37,6 +41,41 @@ fn regions_that_move_and_merge_and_a_busy_server_cost_no_retry_and_no_recut() {
     };
     proxy.during(fate, || scenario.attempt().unwrap());
     assert!(loads.into_inner() > 5);
+}
+
+#[test]
+fn a_loader_that_dies_while_it_recuts_a_file_leaves_a_retry_that_finishes() {
+    for moment in ["/pieces/", "/recut/"] {
+        let tables = Arc::new(Tables::new());
+        let scenario = Scenario::new(&tables, 1);
+        let (shared, processes, is_dead) = (tables.clone(), scenario.processes.clone(), AtomicBool::new(false));
+        scenario.s3.set(move |request| {
+            if request.is("PUT", "admitted.json") {
+                shared.hbase.split("r050");
+            }
+            if request.is("PUT", moment) && !is_dead.swap(true, SeqCst) { processes.kill() } else { S3Fate::Pass }
+        });
+        assert_says(&scenario.attempt().unwrap_err(), &["SIGKILL"]);
+        scenario.attempt().unwrap();
+        // The proxy outlives the test, and must not keep the tables.
+        scenario.s3.set(|_| S3Fate::Pass);
+    }
+}
+
+#[test]
+fn a_table_that_is_disabled_or_dropped_after_its_files_are_written_fails_the_run_and_says_so() {
+    let tables = Tables::new();
+    for (is_kept, phrases) in [(true, ["LoadFailed", "is disabled"]), (false, ["TableChanged", "does not exist"])] {
+        let (mut scenario, table) = (Scenario::new(&tables, 1), Arc::new(Table::new(&["f"])));
+        scenario.spec["targets"][0]["tables"][0]["name"] = json!(table.name);
+        let _kept = is_kept.then(|| table.clone());
+        let change = move || {
+            table.disable();
+            S3Fate::Pass
+        };
+        scenario.once(|request| request.is("PUT", "admitted.json"), change);
+        assert_says(&Pods::new(&scenario, 1).attempt().unwrap_err(), &phrases);
+    }
 }
 
 /// It compacts only when it is told to do so in full.

@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 
 use bulkload_e2e::{
+    assert_says,
     hbase::{self, Table},
     s3::Bucket,
     unique,
@@ -43,6 +44,21 @@ fn a_fault_in_the_second_table_stops_the_run_before_the_first_is_touched() {
     other.disable();
     assert_refused(&other.name, KEY_AND_VALUE, "is disabled");
     assert_eq!(good.store_files(), 0);
+}
+
+#[test]
+fn a_setting_of_the_other_store_is_refused() {
+    let table = json!({"name": "ks.t", "select": KEY_AND_VALUE});
+    let with_ddl = json!({"name": "t", "select": KEY_AND_VALUE, "ddl": "CREATE TABLE t (k int PRIMARY KEY)"});
+    for (store, table, limits, cause) in [
+        ("hbase", &with_ddl, json!({}), "`ddl` is for Cassandra"),
+        ("hbase", &table, json!({"ignoreNodes": ["127.0.0.1"]}), "load.ignoreNodes: it is for Cassandra"),
+        ("cassandra", &table, json!({"blockingStoreFiles": 20}), "load.blockingStoreFiles: it is for HBase"),
+    ] {
+        let mut spec = spec(json!([]));
+        spec["targets"][0] = json!({"name": "store", store: {}, "tables": [table], "load": limits});
+        assert_says(&load(&spec, numbered_rows(3)).error(&["run", "--no-load"]), &["targets[0]", cause]);
+    }
 }
 
 #[test]

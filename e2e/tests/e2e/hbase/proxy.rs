@@ -5,13 +5,14 @@
 use std::{
     io::{self, Read, Write},
     net::{TcpListener, TcpStream},
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::atomic::{AtomicBool, Ordering},
     thread,
 };
 
 use bulkload_e2e::{
     cli::Load,
+    files_below,
     hbase::{self, Table},
     mutation::mutate,
 };
@@ -183,9 +184,8 @@ fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
 
 /// The HFiles that write has left in staging for the family `f`.
 pub fn staged_files(load: &Load) -> Vec<PathBuf> {
-    fn below(folder: &Path) -> Vec<PathBuf> {
-        let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-        paths.flat_map(|path| if path.is_dir() { below(&path) } else { vec![path] }).collect()
-    }
-    below(&load.folder().join("staging")).into_iter().filter(|path| path.parent().unwrap().ends_with("f")).collect()
+    files_below(&load.folder().join("staging"))
+        .into_iter()
+        .filter(|path| path.parent().unwrap().ends_with("f"))
+        .collect()
 }

@@ -1,6 +1,7 @@
 //! What goes wrong shows in status, with field and cause, and stops no other load.
 
 use bulkload_e2e::{
+    cassandra::Cassandra,
     json_lines,
     kubernetes::{holds, object, verdict},
     output,
@@ -23,7 +24,14 @@ fn each_fault_is_named_in_status_and_a_retry_takes_the_corrected_credentials() {
     let source =
         |key: &str| json!({"sources": [{"name": "input", "uri": namespace.bucket.uri(key), "columns": {"v": "int"}}]});
     let closed_port = format!("{}:1", hbase::master().rsplit_once(':').unwrap().0);
-    let faults: [(&str, Value, &[&str]); 14] = [
+    // Cassandra keeps the greater of two values with one write time, so this load can't be verified.
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query("CREATE TABLE $ks.t (k text PRIMARY KEY, v text)");
+    keyspace.query("INSERT INTO $ks.t (k, v) VALUES ('a', '2') USING TIMESTAMP 1000000");
+    let tied = json!({"name": format!("{}.t", keyspace.name), "writeTime": "1970-01-01T00:00:01Z"});
+    let tied =
+        json!({"name": "cassandra", "cassandra": {"contactPoints": keyspace.cluster.contacts}, "tables": [tied]});
+    let faults: [(&str, Value, &[&str]); 15] = [
         (
             "undecodable",
             json!({"workers": {"affinity": {"nodeAffinity": 5}}}),
@@ -45,6 +53,7 @@ fn each_fault_is_named_in_status_and_a_retry_takes_the_corrected_credentials() {
         ("nothing", source("input/absent-*.csv"), &["MissingInput", "sources[0]", "absent-*.csv"]),
         ("record", source("input/bad.csv"), &["BadRecords", "bad.csv", "line 3", "two"]),
         ("keys", json!({"s3": {"credentialsSecret": "wrong"}}), &["AccessDenied", "staging"]),
+        ("partly", json!({"targets": [tied]}), &["PartiallyLoaded", "VerificationFailed", "files all in"]),
         ("deadline", json!({"activeDeadlineSeconds": 1}), &["DeadlineExceeded", "spec.activeDeadlineSeconds"]),
     ];
     let pending = [
@@ -61,30 +70,30 @@ fn each_fault_is_named_in_status_and_a_retry_takes_the_corrected_credentials() {
     let verdicts =
         faults.each_ref().map(|(name, ..)| verdict(&namespace.await_status(name, |it| holds(it, "Stalled"))));
     for (verdict, (.., phrases)) in verdicts.iter().zip(&faults) {
-        assert_mentions(verdict, phrases);
+        assert_says(verdict, phrases);
     }
     for (name, _, cause) in pending {
         let status = namespace.await_status(name, |status| verdict(status).contains(cause));
         assert!(holds(&status, "Reconciling") && verdict(&status).starts_with("PodPending"));
     }
     assert!(table.raw().is_empty());
-    assert_mentions(&output(&mut namespace.plugin("rejects record")), &["line 3", &namespace.bucket.uri("staging")]);
+    assert_says(&output(&mut namespace.plugin("rejects record")), &["line 3", &namespace.bucket.uri("staging")]);
     assert!(!namespace.plugin("status record --watch").output().unwrap().status.success());
-    assert_mentions(&namespace.kubectl("events --for bulkload/record"), &["RunStarted", "RunFailed", "line 3"]);
+    assert_says(&namespace.kubectl("events --for bulkload/record"), &["RunStarted", "RunFailed", "line 3"]);
 
     namespace.apply(&simple_load(&namespace, "keys", &table, json!({})));
     assert!(holds(&namespace.await_status("keys", |_| true), "Stalled"));
     output(&mut namespace.plugin("retry keys"));
-    assert_mentions(&output(&mut namespace.plugin("status keys --watch")), &["keys: Ready", "clean  ████", "1 rows"]);
+    assert_says(&output(&mut namespace.plugin("status keys --watch")), &["keys: Ready", "clean  ████", "1 rows"]);
     assert_eq!(history(&table, "a"), ["1"]);
-    assert_mentions(&output(&mut namespace.plugin("logs keys")), &["[plan] ", "AccessDenied", "[scan 0] "]);
+    assert_says(&output(&mut namespace.plugin("logs keys")), &["[plan] ", "AccessDenied", "[scan 0] "]);
     assert!(!namespace.plugin("retry keys").output().unwrap().status.success());
 
     for (command, reason) in [("suspend", "Suspended"), ("resume", "Scheduled")] {
         output(&mut namespace.plugin(&format!("{command} nightly")));
         assert!(verdict(&namespace.await_status("nightly", |_| true)).starts_with(reason));
     }
-    assert_mentions(&namespace.kubectl("get bulkload keys"), &["READY", "True", "Loaded", "clean", "1/1"]);
+    assert_says(&namespace.kubectl("get bulkload keys"), &["READY", "True", "Loaded", "clean", "1/1"]);
     let log = namespace.kubectl("logs deployment/bulkload");
     assert!(json_lines(&log).iter().any(|line| line["reason"] == "RunFailed" && line["name"] == "keys"));
     assert!(!(log + &namespace.get("bulkloads,bulkloadruns,events").to_string()).contains("not-the-key"));
@@ -109,7 +118,7 @@ fn a_bad_image_and_a_quota_are_named_and_end_the_run_at_the_pending_deadline() {
 
     for (name, cause) in [("image", "localhost/absent:1"), ("quota", "exceeded quota")] {
         let status = namespace.await_status(name, |status| holds(status, "Stalled"));
-        assert_mentions(&verdict(&status), &["PodNotStarted", cause]);
+        assert_says(&verdict(&status), &["PodNotStarted", cause]);
     }
     namespace.until("the Jobs to go", || namespace.list("jobs").is_empty().then_some(()));
 }
@@ -126,7 +135,7 @@ fn a_pod_that_is_killed_for_memory_names_the_field_to_raise() {
     };
     namespace.apply(&limited("96Mi"));
     let status = namespace.await_status("load", |status| holds(status, "Stalled"));
-    assert_mentions(&verdict(&status), &["OutOfMemory", "workers.resources"]);
+    assert_says(&verdict(&status), &["OutOfMemory", "workers.resources"]);
 
     namespace.apply(&limited("1Gi"));
     output(&mut namespace.plugin("retry load"));

@@ -63,7 +63,7 @@ fn die_between_creating_a_job_and_writing_status(namespace: &Namespace) {
     set_rules(&rules.as_array().unwrap().iter().filter(|rule| !is_status(rule)).cloned().collect());
     namespace.kubectl("delete resourcequota/limit");
     let job = namespace.until("the first Job", || uids(namespace, "jobs").pop());
-    assert_mentions(&verdict(&namespace.list("bulkloadruns")[0]["status"]), &["exceeded quota"]);
+    assert_says(&verdict(&namespace.list("bulkloadruns")[0]["status"]), &["exceeded quota"]);
 
     namespace.kubectl(&format!("delete {OPERATOR_PODS} --grace-period 0 --force"));
     set_rules(&rules);
@@ -114,7 +114,7 @@ fn only_a_change_of_data_loads_again_and_deletion_leaves_only_the_table() {
     namespace.kubectl("delete bulkload/load");
     namespace.apply(&original);
     let run = namespace.await_runs("load", 1)["lastRun"].clone();
-    assert_mentions(&verdict(&namespace.get(&format!("bulkloadrun/{}", text(&run)))["status"]), &["AlreadyLoaded"]);
+    assert_says(&verdict(&namespace.get(&format!("bulkloadrun/{}", text(&run)))["status"]), &["AlreadyLoaded"]);
 
     // Deleted in mid-run, with staged files.
     output(&mut namespace.plugin("run load"));

@@ -21,7 +21,7 @@ fn jobs_total_a_live_table_into_files_and_replace_its_index() {
     let mut both = spec.clone();
     both["sources"][0]["uri"] = "s3://logs/a".into();
     let refusal = namespace.try_apply(&namespace.load("load", both).to_string(), "--dry-run=server").unwrap_err();
-    assert_mentions(&refusal, &["spec.sources[0]", "give either uri, or table"]);
+    assert_says(&refusal, &["spec.sources[0]", "give either uri, or table"]);
 
     namespace.apply(&namespace.load("load", spec));
     namespace.await_runs("load", 1);

@@ -46,7 +46,7 @@ fn the_api_server_refuses_a_bad_spec_and_names_the_field() {
         (json!({"workers": {"parallelism": 0}}), ["spec.workers.parallelism", "greater than or equal to 1"]),
         (json!({"workers": {"image": "other"}}), ["spec.workers.image", "unknown field"]),
     ] {
-        assert_mentions(&namespace.try_apply(&with(changes).to_string(), "--dry-run=server").unwrap_err(), &phrases);
+        assert_says(&namespace.try_apply(&with(changes).to_string(), "--dry-run=server").unwrap_err(), &phrases);
     }
 
     // With no operator, kstatus must not take it for finished.
@@ -57,14 +57,14 @@ fn the_api_server_refuses_a_bad_spec_and_names_the_field() {
     let mut run = object("bulkload.dev/v1alpha1", "BulkLoadRun", json!({"metadata": {"name": "run"}, "spec": spec}));
     namespace.apply(&run);
     run["spec"]["snapshot"]["verify"] = "none".into();
-    assert_mentions(&namespace.try_apply(&run.to_string(), "").unwrap_err(), &["a run never changes"]);
+    assert_says(&namespace.try_apply(&run.to_string(), "").unwrap_err(), &["a run never changes"]);
 
     let folder = TempDir::new().unwrap();
     let completer = folder.path().join("kubectl_complete-bulkload");
     symlink(binary("kubectl-bulkload"), &completer).unwrap();
     assert_eq!(output(Command::new(&completer).arg("re")), "retry\nrejects\nresume\n:4\n");
     assert_eq!(output(Command::new(&completer).args(["status", "-n", &namespace.name, ""])), "load\n:4\n");
-    assert_mentions(&output(&mut namespace.plugin("completion bash")), &["complete -F", "rejects"]);
+    assert_says(&output(&mut namespace.plugin("completion bash")), &["complete -F", "rejects"]);
 }
 
 fn files(folder: PathBuf, extension: &str) -> Vec<PathBuf> {
@@ -138,7 +138,7 @@ fn the_chart_refuses_unknown_values_and_renders_its_monitoring() {
         helm
     };
     for (values, field) in [("replica=2", "replica"), ("image.pullPolicy=Sometimes", "pullPolicy")] {
-        assert_mentions(&String::from_utf8_lossy(&template(values).output().unwrap().stderr), &["schema", field]);
+        assert_says(&String::from_utf8_lossy(&template(values).output().unwrap().stderr), &["schema", field]);
     }
     let rendered = output(&mut template("monitoring.podMonitor=true,monitoring.alerts=true,monitoring.dashboard=true"));
     let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();

@@ -9,6 +9,7 @@ mod outage;
 mod schedules;
 
 use bulkload_e2e::{
+    assert_says,
     hbase::{self, Family, Table},
     kubernetes::{Namespace, merge},
 };
@@ -41,11 +42,6 @@ fn simple_load(namespace: &Namespace, name: &str, table: &Table, changes: Value)
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
-}
-
-#[track_caller]
-fn assert_mentions(message: &str, phrases: &[&str]) {
-    phrases.iter().for_each(|phrase| assert!(message.contains(phrase), "{phrase:?} is not in: {message}"));
 }
 
 const OPERATOR_PODS: &str = "pods --selector app.kubernetes.io/component=operator";

@@ -93,7 +93,7 @@ fn a_backfill_does_not_overwrite_a_later_day_and_a_corrected_slot_lowers_a_value
     namespace.apply(&load);
     namespace.await_runs("totals", 3);
     assert_eq!([row("shared"), row("old")], [format!("500 {later}"), format!("1 {earlier}")]);
-    assert_mentions(&verdict(&namespace.list("bulkloadruns")[2]["status"]), &["AlreadyLoaded"]);
+    assert_says(&verdict(&namespace.list("bulkloadruns")[2]["status"]), &["AlreadyLoaded"]);
 
     // At an equal write time Cassandra would keep the greater value.
     namespace.bucket.put(&format!("input/{later}.csv"), "k,total\nshared,100\n");

@@ -57,7 +57,8 @@ fn a_query_takes_any_select_and_keeps_integers_exact() {
 fn csv_parts_hold_the_rows_in_source_order_and_replace_an_earlier_runs() {
     let many = (6..2000).fold("id,shop,cents\n".to_owned(), |csv, id| csv + &format!("{id},s,{id}\n"));
     let load = exporting("csv", "SELECT * FROM t").with("t/2.csv", &many).with("out/rows/notes.txt", "not ours");
-    assert_eq!(load.run().table("rows")["written"], 1999);
+    let report = load.run();
+    assert_eq!([&report.table("rows")["written"], &report["targets"][0]["rows"]], [1999, 1999]);
     let parts = published(&load).split_off(2);
     let lines = |part| {
         fs::read_to_string(load.folder().join("out/rows").join(part)).unwrap().split_off("id,shop,cents\n".len())

@@ -1,8 +1,16 @@
 //! Counts and queries of HBase tables.
 
-use std::{collections::BTreeSet, process::Stdio, time::Instant};
+use std::{
+    collections::BTreeSet,
+    process::Stdio,
+    thread,
+    time::{Duration, Instant},
+};
 
-use bulkload_e2e::hbase::{Family, Mutation, zookeeper};
+use bulkload_e2e::{
+    hbase::{Family, Mutation, zookeeper},
+    stack,
+};
 
 use super::*;
 
@@ -72,26 +80,53 @@ fn counts_and_totals_are_the_java_clients_whatever_is_deleted_expired_or_replace
     );
 }
 
-#[test]
-fn a_scan_reads_each_row_once_and_whole_while_regions_split_and_move() {
+/// Each row is wider than a reply, so a scan that stands still does so in mid-row.
+fn ten_wide_rows() -> Table {
     let table = Table::new(&["f"]);
-    // Each row is wider than a reply, so a scan that stands still does so in mid-row.
     let cells: String = (0..25).map(|n| format!(r#", repeat('w', 100000) AS "f:{n}""#)).collect();
     let tables =
         json!([{"name": table.name, "select": format!("SELECT 'r' || unnest(range(n::int)) AS rowkey{cells} FROM t")}]);
     let targets = json!([{"name": "store", "hbase": {"masters": [master()]}, "tables": tables}]);
     let spec = json!({"staging": {"uri": "staging"}, "sources": [{"name": "t", "uri": "t.csv"}], "targets": targets, "verify": "none"});
     project(spec).with("t.csv", "n\n10\n").run();
+    table
+}
+
+const KEY_AND_WIDTH: &str = r#"rowkey, cardinality("f:") AS cells"#;
+
+/// Returns the scan's log.
+#[track_caller]
+fn finish_the_wide_rows(scan: Stalled) -> String {
+    let (rows, log) = scan.finish();
+    let rows: Vec<_> = rows.expect(&log).iter().map(|row| format!("{} {}", row["rowkey"], row["cells"])).collect();
+    assert_eq!(rows, (0..10).map(|row| format!("\"r{row}\" 25")).collect::<Vec<_>>());
+    log
+}
+
+#[test]
+fn a_scan_that_stands_still_for_longer_than_its_lease_goes_on_after_its_last_whole_row() {
+    let table = ten_wide_rows();
+    let (_load, scan) = Stalled::start(hbase_source(&table, json!({})), KEY_AND_WIDTH, 100_000);
+    let server_log = format!("{}/hbase.log", stack::variable("STACK_STATE"));
+    let has_expired = |_| {
+        thread::sleep(Duration::from_secs(3));
+        let log = fs::read(&server_log).unwrap();
+        String::from_utf8_lossy(&log).lines().any(|line| line.contains(" expired ") && line.contains(&table.name))
+    };
+    assert!((0..100).any(has_expired), "the lease never expired");
+    assert_says(&finish_the_wide_rows(scan), &["UnknownScannerException", "trying again"]);
+}
+
+#[test]
+fn a_scan_reads_each_row_once_and_whole_while_regions_split_and_move() {
+    let table = ten_wide_rows();
     let source = hbase_source(&table, json!({}));
-    let (_load, scan) = Stalled::start(source.clone(), r#"rowkey, cardinality("f:") AS cells"#, 100_000);
+    let (_load, scan) = Stalled::start(source.clone(), KEY_AND_WIDTH, 100_000);
     let (_load, doomed) = Stalled::start(source, r#"cardinality("f:")"#, 100_000);
     table.move_region("r0");
     table.split("r8");
 
-    let (rows, log) = scan.finish();
-    let rows: Vec<_> = rows.expect(&log).iter().map(|row| format!("{} {}", row["rowkey"], row["cells"])).collect();
-    assert_eq!(rows, (0..10).map(|row| format!("\"r{row}\" 25")).collect::<Vec<_>>());
-    assert!(log.contains("trying again"), "the scan never met the change: {log}");
+    assert_says(&finish_the_wide_rows(scan), &["trying again"]);
 
     drop(table);
     let (rows, log) = doomed.finish();

@@ -15,6 +15,7 @@ use std::{
 };
 
 use bulkload_e2e::{
+    assert_says,
     cassandra::{Keyspace, SUPERUSER},
     cli::{Load, bulkload},
     hbase::{Table, master},
@@ -67,7 +68,7 @@ fn assert_refused(command: &mut Command, phrases: &[&str]) {
     let Output { status, stdout, stderr } = command.output().unwrap();
     let message = String::from_utf8_lossy(&stderr);
     assert!(!status.success() && stdout.is_empty() && !message.contains("panicked"), "{status}: {message}");
-    phrases.iter().for_each(|phrase| assert!(message.contains(phrase), "{phrase:?} is not in: {message}"));
+    assert_says(&message, phrases);
 }
 
 fn count_command(store: &str, host: &str, table: &str) -> Command {

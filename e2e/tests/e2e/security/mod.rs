@@ -8,12 +8,14 @@ mod tenancy;
 
 use std::{
     fs,
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, Output},
 };
 
 use bulkload_e2e::{
+    assert_says,
     cli::{Load, Report, bulkload},
+    files_below,
     kubernetes::merge,
     secrets, stack,
 };
@@ -115,11 +117,6 @@ fn csv(rows: usize) -> String {
     (0..rows).fold("k,v\n".to_owned(), |csv, number| csv + &format!("r{number:04},{number}\n"))
 }
 
-#[track_caller]
-fn assert_says(message: &str, phrases: &[&str]) {
-    phrases.iter().for_each(|phrase| assert!(message.contains(phrase), "{phrase:?} is not in: {message}"));
-}
-
 /// Looks for what tests plant, a line of the client's private key, and a key of the loader's keytab in several forms.
 #[track_caller]
 fn assert_no_secret(place: &str, bytes: impl AsRef<[u8]>) {
@@ -138,11 +135,6 @@ fn assert_no_secret(place: &str, bytes: impl AsRef<[u8]>) {
 
 fn assert_no_secret_below(folder: &Path) {
     files_below(folder).iter().for_each(|file| assert_no_secret(&file.to_string_lossy(), fs::read(file).unwrap()));
-}
-
-fn files_below(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect()
 }
 
 /// The first code block of `docs/security.md` in that language.
