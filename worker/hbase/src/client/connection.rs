@@ -13,10 +13,10 @@ use prost::Message;
 use tokio::time::timeout;
 
 use super::{
-    Error, Result,
+    Cells, Error, Result,
     channel::{Channel, MAX_REPLY_BYTES, Security, framed},
 };
-use crate::{Cell, Malformed, input::Input, proto};
+use crate::{Malformed, proto};
 
 /// The plain codec leaves out tags, and so a cell's TTL.
 const CELL_CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodecWithTags";
@@ -110,70 +110,6 @@ impl Connection {
 /// Chosen as Hadoop's clients choose it. A server checks that this user may read and write each file that it loads.
 fn user() -> String {
     std::env::var("HADOOP_USER_NAME").or_else(|_| whoami::username()).unwrap_or_else(|_| NAMELESS_USER.into())
-}
-
-/// The cells of a reply, or some of them, in the server's order.
-#[derive(Clone, Debug, Default)]
-pub struct Cells(Bytes);
-
-impl Cells {
-    fn new(block: Bytes) -> Result<Self, Malformed> {
-        let mut rest = Input(&block);
-        while !rest.0.is_empty() {
-            read_cell(&mut rest)?;
-        }
-        Ok(Self(block))
-    }
-
-    #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = Cell<'_>> {
-        let mut rest = Input(&self.0);
-        std::iter::from_fn(move || read_cell(&mut rest).ok())
-    }
-
-    pub fn first(&self) -> Option<Cell<'_>> {
-        self.iter().next()
-    }
-
-    /// In bytes.
-    pub fn size(&self) -> usize {
-        self.0.len()
-    }
-
-    /// Takes the last row's cells away.
-    pub(super) fn split_last_row(&mut self) -> Self {
-        let starts: Vec<_> = self.starts().collect();
-        let row_at = |start: usize| read_cell(&mut Input(&self.0[start..])).ok().map(|cell| cell.row);
-        let last_row = starts.last().and_then(|&start| row_at(start));
-        let start = starts.into_iter().rev().take_while(|&start| row_at(start) == last_row).last();
-        Self(self.0.split_off(start.unwrap_or(0)))
-    }
-
-    /// Takes the first `count` cells away.
-    pub fn split_front(&mut self, count: usize) -> Option<Self> {
-        let length = self.starts().chain([self.0.len()]).nth(count)?;
-        Some(Self(self.0.split_to(length)))
-    }
-
-    /// Each cell's offset, found by the lengths alone.
-    fn starts(&self) -> impl Iterator<Item = usize> {
-        let mut rest = Input(&self.0);
-        std::iter::from_fn(move || {
-            let start = self.0.len() - rest.0.len();
-            rest.int().and_then(|length| rest.take(length)).ok().map(|_| start)
-        })
-    }
-}
-
-#[inline(always)]
-fn read_cell<'a>(input: &mut Input<'a>) -> Result<Cell<'a>, Malformed> {
-    let length = input.int()?;
-    let mut bytes = Input(input.take(length)?);
-    let mut cell = Cell::read(&mut bytes)?;
-    if !bytes.0.is_empty() {
-        cell.ttl = crate::cell::read_ttl(&mut bytes)?;
-    }
-    Ok(cell)
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! A client of HBase's own RPC, for what a bulk load needs: descriptors, regions, loading, Get and Scan.
 
+mod cells;
 mod channel;
 mod connection;
 mod discovery;
@@ -25,8 +26,8 @@ use tokio::time::{Instant, sleep};
 
 use self::connection::{Connection, Method};
 pub use self::{
+    cells::Cells,
     channel::{Kerberos, Protection, Security},
-    connection::Cells,
     discovery::Discovery,
     error::{Error, Result},
     get::Get,
