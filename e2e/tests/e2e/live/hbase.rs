@@ -134,6 +134,14 @@ fn a_scan_reads_each_row_once_and_whole_while_regions_split_and_move() {
 }
 
 #[test]
+fn a_count_stays_exact_where_the_values_turn_large() {
+    let table = Table::new(&["f"]);
+    let large = (0..60).map(|n| Mutation::put(format!("s{n}")).set("f:n", [b'w'; 100_000]));
+    table.write(&numbered(100).into_iter().chain(large).collect::<Vec<_>>());
+    assert_eq!(number(&mut count(&table)), 160);
+}
+
+#[test]
 fn a_count_keeps_to_its_rate_and_stays_exact_while_regions_move() {
     let table = Table::create(&[Family::new("f")], &[b"r0500"]);
     table.write(&numbered(1200));

@@ -34,6 +34,8 @@ pub enum Content {
     Qualifiers(Vec<Vec<u8>>),
     /// Every cell, without its value.
     Keys,
+    /// One cell. If its value is small, that costs the server less than taking the value out.
+    FirstCell,
     /// One cell, without its value.
     FirstKey,
 }
@@ -57,6 +59,7 @@ impl Content {
         let (operator, second) = match self {
             Self::All => return None,
             Self::Keys => return Some(keys),
+            Self::FirstCell => return Some(first),
             Self::FirstKey => (ALL_OF, keys),
             // Naming the columns in the scan would lose the rows that have none of them.
             Self::Qualifiers(prefixes) => (ANY_OF, filter("MultipleColumnPrefixFilter", proto::Prefixes { prefixes })),
@@ -96,6 +99,15 @@ impl Rows {
     /// Each is a run of cells. A row may go on in the next.
     pub fn parts(&self) -> &[Cells] {
         &self.0
+    }
+
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.0.iter().map(Cells::size).sum()
+    }
+
+    pub fn last_key(&self) -> &[u8] {
+        self.0.last().and_then(|cells| cells.iter().last()).expect("there is at least one row").row
     }
 
     pub fn count(&self) -> u64 {

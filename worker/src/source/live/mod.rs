@@ -30,7 +30,7 @@ pub fn open(source: &Source, surroundings: &Surroundings<'_>) -> Result<Arc<dyn 
     })
 }
 
-/// The number of rows, from all servers at once. Only keys travel.
+/// The number of rows, from all servers at once. Little more than keys travels.
 pub async fn count(source: &Source, surroundings: &Surroundings<'_>) -> Result<u64> {
     check_settings(source)?;
     match source.hbase {

@@ -108,13 +108,21 @@ impl Shared {
         RowScan { time: self.time.clone(), rows_per_reply, ..RowScan::new(start, stop, content) }
     }
 
+    /// Takes each row's first cell, and only its key once the cells turn out to be large.
     async fn count(&self, bounds: Bounds) -> Result<u64> {
-        let place = self.place(&bounds);
-        let (mut scanner, mut total) = (self.table.rows(self.scan(bounds, Content::FirstKey)), 0);
+        const LARGE_CELL: u64 = 512;
+        let (place, stop) = (self.place(&bounds), bounds.stop.clone());
+        let (mut scanner, mut total, mut has_values) =
+            (self.table.rows(self.scan(bounds, Content::FirstCell)), 0, true);
         while let Some(rows) = scanner.next().await.map_err(read_error).at(&place)? {
             let count = rows.count();
             total += count;
             self.pace.pay(|| count).await;
+            if has_values && rows.size() as u64 > count * LARGE_CELL {
+                // The new scan counts the last row again.
+                let rest = Bounds { start: rows.last_key().to_vec(), stop: stop.clone() };
+                (scanner, total, has_values) = (self.table.rows(self.scan(rest, Content::FirstKey)), total - 1, false);
+            }
         }
         Ok(total)
     }
