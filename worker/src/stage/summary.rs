@@ -42,10 +42,9 @@ pub async fn loaded(context: &Context, cut: &Cut) -> Result<Report> {
     for (index, target) in context.request.spec.targets.iter().enumerate() {
         let own = loads.iter().filter(|done| context.plan.tables[done.table].target == index).collect_vec();
         let tables = report.tables.iter().filter(|table| table.target == target.name);
-        let sent = |table: &TableReport| match table.nodes.as_slice() {
-            // A target of files has no nodes.
-            [] => vec![(table.written, table.bytes)],
-            nodes => nodes.iter().map(|node| (node.rows, node.bytes)).collect(),
+        let sent = |table: &TableReport| match target.files {
+            Some(_) => vec![(table.written, table.bytes)],
+            None => table.nodes.iter().map(|node| (node.rows, node.bytes)).collect(),
         };
         let (rows, bytes) = tables.flat_map(sent).fold((0, 0), |total, part| (total.0 + part.0, total.1 + part.1));
         let rate = Rate::new(rows, bytes, seconds(&own));

@@ -26,7 +26,7 @@ use crate::{
     storage::Location,
 };
 
-/// Of one table on one server.
+/// Of one delivery, or in HBase of each family in it. So a sample's cost has a ceiling, however large the load.
 const SAMPLED_FILES: usize = 256;
 
 /// Makes a target's store. It connects when it first needs to, which scan never does, and write only to replace.
@@ -238,17 +238,10 @@ pub struct Delivery<'a> {
     pub journal: &'a Location,
 }
 
-impl Delivery<'_> {
-    /// The files whose rows are read back. A sample costs a server the same however large the load.
-    fn files_to_verify(&self, depth: Verify) -> Vec<&StoreFile> {
-        spread(self.files, if depth == Verify::Full { usize::MAX } else { SAMPLED_FILES })
-    }
-}
-
-/// At most so many of the items, evenly apart, the first and the last among them.
-fn spread<T>(items: &[T], most: usize) -> Vec<&T> {
-    let count = items.len().min(most);
-    (0..count).map(|number| &items[number * (items.len() - 1) / (count - 1).max(1)]).collect()
+/// The files whose rows are read back: evenly apart, the first and the last among them.
+fn files_to_verify<T>(files: &[T], depth: Verify) -> Vec<&T> {
+    let count = if depth == Verify::Full { files.len() } else { files.len().min(SAMPLED_FILES) };
+    (0..count).map(|number| &files[number * (files.len() - 1) / (count - 1).max(1)]).collect()
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -299,10 +292,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sample_has_all_of_a_few_files_and_both_ends_of_many() {
-        for few in [&[][..], &[7], &[7, 8, 9]] {
-            assert!(spread(few, 3).into_iter().eq(few));
+    fn a_sample_has_both_ends_of_many_files_and_a_full_check_has_them_all() {
+        for count in [0, 1, 2, 256, 257, 100_000] {
+            let files = Vec::from_iter(0..count);
+            assert!(files_to_verify(&files, Verify::Full).into_iter().eq(&files));
+            let sample = files_to_verify(&files, Verify::Sample);
+            assert!(sample.len() == count.min(256) && sample.is_sorted_by(|one, next| one < next));
+            assert_eq!([sample.first().copied(), sample.last().copied()], [files.first(), files.last()]);
         }
-        assert_eq!(spread(&Vec::from_iter(0..1000), 4), [&0, &333, &666, &999]);
     }
 }

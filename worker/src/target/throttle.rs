@@ -18,7 +18,7 @@ use crate::{
     error::{Error, Result},
 };
 
-/// A fifth of a 10 Gbit link, and half of what a SATA SSD writes. A lower rate only disturbed readers for longer.
+/// A fifth of a 10 Gbit link, and half of what a SATA SSD writes. docs/performance.md has what it costs readers.
 const SERVER_BYTES_PER_SECOND: f64 = (256 << 20) as f64;
 const SERVER_CONCURRENCY: usize = 1;
 /// Slower streams would be taken for dead.

@@ -138,7 +138,9 @@ fn a_count_stays_exact_where_the_values_turn_large() {
     let table = Table::new(&["f"]);
     let large = (0..60).map(|n| Mutation::put(format!("s{n}")).set("f:n", [b'w'; 100_000]));
     table.write(&numbered(100).into_iter().chain(large).collect::<Vec<_>>());
-    assert_eq!(number(&mut count(&table)), 160);
+    let ended = count(&table).env("BULKLOAD_LOG", "debug").output().unwrap();
+    assert_says(&String::from_utf8_lossy(&ended.stderr), &["only keys are read from here on"]);
+    assert_eq!(ended.stdout, b"160\n");
 }
 
 #[test]

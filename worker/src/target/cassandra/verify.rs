@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use super::{CassandraStore, Definition, files::StagedFile};
 use crate::{
     error::{Error, Reason, Result},
-    target::{Delivery, Verified},
+    target::{Delivery, Verified, files_to_verify},
 };
 
 /// Enough to hide the round trips, and half of the readers that a node has by default.
@@ -23,7 +23,7 @@ const READS_AT_ONCE: usize = 16;
 pub async fn verify(store: &CassandraStore, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
     let definition = Definition::of(delivery.table)?;
     store.unchanged_table(&definition, None).await?;
-    let files = StagedFile::all(delivery.root, delivery.files_to_verify(depth))?;
+    let files = StagedFile::all(delivery.root, files_to_verify(delivery.files, depth))?;
     let checked = check_files(store, &definition, files, depth).await;
     // If the table changed meanwhile, that is the cause of any missing row, and the end of those that were found.
     store.unchanged_table(&definition, None).await?;

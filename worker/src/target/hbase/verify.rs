@@ -28,7 +28,7 @@ use super::{
 use crate::{
     error::{Error, Reason, Result},
     storage::Location,
-    target::{Delivery, Verified},
+    target::{Delivery, Verified, files_to_verify},
 };
 
 const ROWS_PER_BATCH: usize = 250;
@@ -39,11 +39,12 @@ const CLOCK_SKEW: i64 = 2000;
 
 pub async fn verify(table: &Table, delivery: &Delivery<'_>, depth: Verify) -> Result<Verified> {
     let definition = Definition::of(delivery.table)?;
-    let files = delivery.files_to_verify(depth).into_iter().map(|file| Ok((file, file.details()?)));
+    let files = delivery.files.iter().map(|file| Ok((file, file.details()?)));
     let files: Vec<(_, Details)> = files.collect::<Result<_>>()?;
-    let mut verified = Verified::default();
+    let (mut verified, mut rows_read) = (Verified::default(), Vec::new());
     for (name, family) in &definition.families {
         let files: Vec<_> = files.iter().filter(|(_, details)| details.contents.family == *name).collect();
+        let files = files_to_verify(&files, depth);
         let checker = Checker { table, name, family };
         let samples: Vec<_> = files.iter().flat_map(|(_, details)| details.samples.iter().cloned()).collect();
         // A full check meets the sampled cells again, and counts them then.
@@ -51,6 +52,7 @@ pub async fn verify(table: &Table, delivery: &Delivery<'_>, depth: Verify) -> Re
         for batch in samples.chunks(ROWS_PER_BATCH) {
             checker.by_get(batch, if depth == Verify::Full { &mut uncounted } else { &mut verified }).await?;
         }
+        rows_read.extend(samples.into_iter().map(|row| row.key));
         if depth == Verify::Full {
             for (file, details) in files {
                 checker.by_scan(delivery.root.child(&file.path), file.bytes, &details.contents, &mut verified).await?;
@@ -58,7 +60,7 @@ pub async fn verify(table: &Table, delivery: &Delivery<'_>, depth: Verify) -> Re
         }
     }
     let regions = table.regions().await.map_err(cluster_error)?;
-    let servers = files.iter().flat_map(|(_, details)| &details.samples).map(|row| &regions.holding(&row.key).server);
+    let servers = rows_read.iter().map(|row| &regions.holding(row).server);
     verified.nodes = servers.collect::<BTreeSet<_>>().into_iter().cloned().collect();
     Ok(verified)
 }

@@ -2,7 +2,13 @@
 
 mod cells;
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use bulkload_crds::{HBase, Source, TimeRange};
@@ -33,6 +39,9 @@ use crate::{
     storage::Object,
     target::hbase::{Definition, PATIENCE, PLAN_PATIENCE, ROW_KEY, readable_families},
 };
+
+/// With its key. A count leaves larger cells' values on the server.
+const LARGE_CELL_BYTES: u64 = 512;
 
 #[derive(Clone)]
 pub struct HBaseTable(Arc<Shared>);
@@ -83,14 +92,16 @@ impl HBaseTable {
     }
 
     pub async fn count(&self) -> Result<u64> {
-        self.0.definition().await?;
+        // The connection may be unprotected, so an encrypted family's values stay on the server.
+        let keys_only = Arc::new(AtomicBool::new(self.0.definition().await?.families.values().any(|it| it.encrypted)));
         let regions = self.0.table.boundaries().await.map_err(read_error)?;
         // Neighbours in this order are on different servers.
         let by_server = regions.iter().into_group_map_by(|region| &region.server);
         let turns = by_server.values().flat_map(|own| own.iter().enumerate()).sorted_by_key(|(turn, _)| *turn);
         let counts = turns.map(|(_, region)| {
-            let (shared, bounds) = (self.0.clone(), bounds_of(region));
-            async move { tokio::spawn(async move { shared.count(bounds).await }).await.map_err(Error::internal)? }
+            let (shared, bounds, keys_only) = (self.0.clone(), bounds_of(region), keys_only.clone());
+            let count = async move { shared.count(bounds, &keys_only).await };
+            async move { tokio::spawn(count).await.map_err(Error::internal)? }
         });
         let counts =
             stream::iter(counts.collect_vec()).buffer_unordered(MAX_SCANS.min(SCANS_PER_SERVER * by_server.len()));
@@ -108,17 +119,18 @@ impl Shared {
         RowScan { time: self.time.clone(), rows_per_reply, ..RowScan::new(start, stop, content) }
     }
 
-    /// Takes each row's first cell, and only its key once the cells turn out to be large.
-    async fn count(&self, bounds: Bounds) -> Result<u64> {
-        const LARGE_CELL: u64 = 512;
-        let (place, stop) = (self.place(&bounds), bounds.stop.clone());
-        let (mut scanner, mut total, mut has_values) =
-            (self.table.rows(self.scan(bounds, Content::FirstCell)), 0, true);
+    /// Takes each row's first cell, until this scan or another finds the cells large and sets `keys_only`.
+    async fn count(&self, bounds: Bounds, keys_only: &AtomicBool) -> Result<u64> {
+        let (place, stop, mut has_values) = (self.place(&bounds), bounds.stop.clone(), !keys_only.load(Relaxed));
+        let content = if has_values { Content::FirstCell } else { Content::FirstKey };
+        let (mut scanner, mut total) = (self.table.rows(self.scan(bounds, content)), 0);
         while let Some(rows) = scanner.next().await.map_err(read_error).at(&place)? {
             let count = rows.count();
             total += count;
             self.pace.pay(|| count).await;
-            if has_values && rows.size() as u64 > count * LARGE_CELL {
+            if has_values && rows.size() as u64 > count * LARGE_CELL_BYTES {
+                tracing::debug!(place, "the cells are large, so only keys are read from here on");
+                keys_only.store(true, Relaxed);
                 // The new scan counts the last row again.
                 let rest = Bounds { start: rows.last_key().to_vec(), stop: stop.clone() };
                 (scanner, total, has_values) = (self.table.rows(self.scan(rest, Content::FirstKey)), total - 1, false);
