@@ -3,7 +3,7 @@
 
 # DuckDB loads the extension only with its makers' signature.
 pin tpch pypi duckdb==1.5.5 duckdb-extension-tpch==1.5.5
-pin engines pypi duckdb==2.0.1 pyspark==4.3.0
+pin engines pypi chdb==4.6.0 duckdb==2.0.1 polars==2.2.0 pyspark==4.3.0
 
 # run_python SET ARG…
 run_python() {

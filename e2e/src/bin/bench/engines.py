@@ -19,6 +19,29 @@ def run_duckdb(events: Path, select: str, folder: Path) -> None:
     duckdb.sql(f"FROM ({select}) ORDER BY rowkey").write_parquet(str(folder / "duckdb/0.parquet"), compression="lz4")
 
 
+def run_polars(events: Path, select: str, folder: Path) -> None:
+    import polars
+
+    (folder / "polars").mkdir()
+    kinds = {"string": polars.String, "timestamp": polars.Datetime("us", "UTC"), "bigint": polars.Int64}
+    table = polars.scan_csv(events / "*.csv", schema={name: kinds[kind] for name, kind in COLUMNS.items()})
+    rows = polars.SQLContext(events=table).execute(select).sort("rowkey")
+    rows.sink_parquet(folder / "polars/0.parquet", compression="lz4")
+
+
+def run_chdb(events: Path, select: str, folder: Path) -> None:
+    import chdb
+
+    kinds = {"string": "String", "timestamp": "DateTime64(3, 'UTC')", "bigint": "Int64"}
+    schema = ", ".join(f"{name} {kinds[kind]}" for name, kind in COLUMNS.items())
+    chdb.query(f"""
+        INSERT INTO FUNCTION file('{folder}/chdb/0.parquet', Parquet)
+        WITH events AS (SELECT * FROM file('{events}/*.csv', CSVWithNames, $${schema}$$))
+        {select} ORDER BY rowkey
+        SETTINGS date_time_input_format = 'best_effort', output_format_parquet_compression_method = 'lz4'
+    """)
+
+
 def run_pyspark(events: Path, select: str, folder: Path) -> None:
     from pyspark.sql import SparkSession
 
@@ -39,11 +62,14 @@ def run_pyspark(events: Path, select: str, folder: Path) -> None:
 def compare(folder: Path) -> None:
     import duckdb
 
-    sides = ["bulkload", "duckdb", "pyspark"]
+    sides = [side for side in ["bulkload", *ENGINES] if (folder / side).exists()]
     tables = [duckdb.read_parquet(str(folder / side / "*.parquet")) for side in sides]
-    digests = [table.aggregate("count(*), sum(hash(rowkey, n, v))").fetchall()[0] for table in tables]
+    digests = [table.aggregate("count(*), sum(hash(*COLUMNS(*)))").fetchall()[0] for table in tables]
     assert len(set(digests)) == 1, digests
-    print(digests[0][0])
+    print(len(sides), digests[0][0])
+
+
+ENGINES = {"duckdb": run_duckdb, "polars": run_polars, "chdb": run_chdb, "pyspark": run_pyspark}
 
 
 if __name__ == "__main__":
@@ -51,4 +77,4 @@ if __name__ == "__main__":
     if command == "compare":
         compare(Path(folder))
     else:
-        {"duckdb": run_duckdb, "pyspark": run_pyspark}[command](Path(events), select, Path(folder))
+        ENGINES[command](Path(events), select, Path(folder))

@@ -2,14 +2,19 @@
 
 use std::{
     io::{self, Read, Write},
-    net::{Shutdown, TcpListener, TcpStream},
+    net::{Shutdown, SocketAddr, TcpListener, TcpStream},
+    path::Path,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
 
-use bulkload_e2e::{cli::Load, s3::Bucket, stack};
-use serde_json::json;
+use bulkload_e2e::{
+    cli::{Load, Report},
+    s3::Bucket,
+    stack,
+};
+use serde_json::{Value, json};
 
 use crate::{Readings, Round, Trial, cassandra, measure::timed};
 
@@ -21,50 +26,87 @@ pub static LARGE: Trial = Trial {
 pub static SMALL: Trial = Trial {
     name: "4,000 gzip objects, near and far",
     parts: &[],
-    run: |round| compare(round, &round.workload.small_objects()),
+    run: |round| compare(round, &round.workload.small_objects(4000)),
 };
 pub static PARQUET: Trial = Trial {
     name: "Parquet objects, near and far",
     parts: &[],
     run: |round| compare(round, &round.workload.events_as("parquet")),
 };
+pub static MERGE: Trial = Trial {
+    name: "a merge of 2,000 runs, near and far",
+    parts: &[],
+    run: merge,
+};
 
 const DELAY: Duration = Duration::from_millis(30);
 const BYTES_PER_SECOND: f64 = 90e6;
 
 /// Writes SSTables, which takes no server.
-fn compare(round: &Round, input: &std::path::Path) -> Readings {
+fn spec(bucket: &Bucket, is_far: bool, columns: &str) -> Value {
+    let table =
+        json!({"name": "ads.events", "ddl": format!("CREATE TABLE ads.events ({columns})")});
+    json!({
+        "s3": {"endpoint": start_proxy(is_far)},
+        "staging": {"uri": bucket.uri("staging")},
+        "sources": [{"name": "events", "uri": bucket.uri("input/"), "columns": cassandra::event_types()}],
+        "targets": [{"name": "cassandra", "cassandra": {}, "tables": [table]}],
+    })
+}
+
+fn run(round: &Round, spec: Value) -> (Report, f64) {
+    let load = Load::new(spec);
+    let (report, seconds) = timed(|| load.run_with(&["--no-load"]));
+    assert_eq!(
+        report["tables"][0]["written"],
+        round.workload.events().rows()
+    );
+    (report, seconds)
+}
+
+fn compare(round: &Round, input: &Path) -> Readings {
     let bucket = Bucket::create();
     bucket.upload(input, "input");
-    let seconds = |is_far: bool| {
-        let table = json!({"name": "ads.events", "ddl": format!("CREATE TABLE ads.events ({})", cassandra::EVENTS)});
-        let load = Load::new(json!({
-            "s3": {"endpoint": start_proxy(is_far)},
-            "staging": {"uri": bucket.uri("staging")},
-            "sources": [{"name": "events", "uri": bucket.uri("input/"), "columns": cassandra::event_types()}],
-            "targets": [{"name": "cassandra", "cassandra": {}, "tables": [table]}],
-        }));
-        let (report, seconds) = timed(|| load.run_with(&["--no-load"]));
-        assert_eq!(
-            report["tables"][0]["written"],
-            round.workload.events().rows()
-        );
-        seconds
-    };
+    let seconds = |is_far| run(round, spec(&bucket, is_far, cassandra::EVENTS)).1;
     vec![("near", seconds(false)), ("far", seconds(true))]
 }
 
-/// Returns its endpoint. It serves until the process ends.
-fn start_proxy(is_far: bool) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+/// The write stage alone. Each object makes a run, and one partition makes one task.
+fn merge(round: &Round) -> Readings {
+    let bucket = Bucket::create();
+    bucket.upload(&round.workload.small_objects(2000), "input");
+    let columns = cassandra::EVENTS.replace(" PRIMARY KEY", "")
+        + ", owner text, PRIMARY KEY (owner, event_id)";
+    let [near, far] = [false, true].map(|is_far| {
+        let mut spec = spec(&bucket, is_far, &columns);
+        spec["targets"][0]["tables"][0]["select"] =
+            "SELECT *, 'everyone' AS owner FROM events".into();
+        // With more memory, the runs would stay in it.
+        spec["workers"] = json!({"taskSize": "1", "resources": {"limits": {"memory": "768Mi"}}});
+        let (report, _) = run(round, spec);
+        let mut stages = report["stages"].as_array().unwrap().iter();
+        let write = stages.find(|stage| stage["name"] == "write").unwrap();
+        let mut checksums = bucket.keys("staging");
+        checksums.retain(|key| key.ends_with("Digest.crc32"));
+        assert_eq!(checksums.len(), 1, "there must be one SSTable");
+        let checksum = bucket.text(&checksums[0]);
+        bucket.remove("staging");
+        (write["seconds"].as_f64().unwrap(), checksum)
+    });
+    assert_eq!(near.1, far.1, "the sides wrote different rows");
+    vec![("near", near.0), ("far", far.0)]
+}
+
+/// Returns its endpoint, which is on S3's own address, so that pods reach it too. It serves until the process ends.
+pub fn start_proxy(is_far: bool) -> String {
+    let s3 = stack::variable("AWS_ENDPOINT_URL");
+    let s3: SocketAddr = s3.trim_start_matches("http://").parse().unwrap();
+    let listener = TcpListener::bind((s3.ip(), 0)).unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             thread::spawn(move || {
-                let server = TcpStream::connect(
-                    stack::variable("AWS_ENDPOINT_URL").trim_start_matches("http://"),
-                )
-                .unwrap();
+                let server = TcpStream::connect(s3).unwrap();
                 let is_asked = AtomicBool::new(false);
                 thread::scope(|scope| {
                     scope.spawn(|| {

@@ -4,6 +4,7 @@
 //! benchmarks that share a trial run it only once a round.
 
 mod cassandra;
+mod engines;
 mod far;
 mod gentleness;
 mod growth;
@@ -13,6 +14,7 @@ mod measure;
 mod multi_table;
 mod operator;
 mod rounds;
+mod shapes;
 mod sources;
 mod sync;
 mod workload;
@@ -39,6 +41,12 @@ const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
         "s",
         Reading(&hbase::WRITE, "seconds"),
         Reading(&hbase::STOCK_TOOLS, "write seconds"),
+    ),
+    (
+        "hfile-vs-engines",
+        "s",
+        Reading(&hbase::WRITE, "seconds"),
+        Reading(&engines::SORT_BESIDE_HBASE, "best"),
     ),
     (
         "hbase-end-to-end",
@@ -269,6 +277,12 @@ const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
         Reading(&cassandra::STOCK_TOOLS, "write seconds"),
     ),
     (
+        "sstable-vs-engines",
+        "s",
+        Reading(&cassandra::WRITE, "seconds"),
+        Reading(&engines::SORT_BESIDE_CASSANDRA, "best"),
+    ),
+    (
         "cassandra-end-to-end",
         "s",
         Reading(&cassandra::LOAD, "seconds"),
@@ -407,6 +421,18 @@ const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
         Reading(&far::PARQUET, "near"),
     ),
     (
+        "far-merge",
+        "s",
+        Reading(&far::MERGE, "far"),
+        Reading(&far::MERGE, "near"),
+    ),
+    (
+        "slowest-shape",
+        "s/GB",
+        Reading(&shapes::ALL, "slowest"),
+        Reading(&shapes::ALL, "events"),
+    ),
+    (
         "operator-scale",
         "MiB",
         Reading(&operator::SCALE, "peak MiB"),
@@ -422,7 +448,7 @@ const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
         "worker-throughput",
         "s/GB",
         Reading(&multi_table::JOBS, "CPU seconds a GB"),
-        Limit(1000.0 / 36.0),
+        Limit(1000.0 / 100.0),
     ),
     (
         "plan-25tb",

@@ -1,4 +1,4 @@
-//! The three tables of examples/ad-events: as files, against one MapReduce job, and as Jobs through S3.
+//! The three tables of examples/ad-events: as files, against one MapReduce job, and as Jobs through a far S3.
 
 use std::{
     fs,
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    Readings, Round, Trial,
+    Readings, Round, Trial, far,
     hbase::{job_settings, table},
     measure::{folder_bytes, timed},
 };
@@ -101,6 +101,7 @@ fn jobs(round: &Round) -> Readings {
     );
     namespace.bucket.upload(input, "input");
     let mut spec = spec(&tables, &namespace.bucket.uri("input"));
+    spec["s3"] = json!({"endpoint": far::start_proxy(true)});
     spec["workers"] = json!({"parallelism": 2, "resources": {"limits": {"memory": "2Gi"}}});
     let (_, seconds) = timed(|| {
         namespace.apply(&namespace.load("load", spec));

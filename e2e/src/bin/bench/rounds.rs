@@ -1,12 +1,11 @@
 //! SQL that needs rounds, from the events to HFiles, against general engines that only write sorted Parquet.
 
-use std::path::Path;
-
-use bulkload_e2e::{cli::Load, output, stack};
-use serde_json::{Value, json};
+use bulkload_e2e::cli::Load;
+use serde_json::json;
 
 use crate::{
     Readings, Round, Trial,
+    engines::{load, time_engines},
     measure::{run_limited, timed},
     workload::Input,
 };
@@ -41,11 +40,6 @@ pub static SCALING: Trial = Trial {
     run: scaling,
 };
 
-fn load(input: &Input, target: Value) -> Load {
-    let source = json!({"name": "events", "uri": input.folder.join("*.csv"), "columns": {"ts": "timestamp", "cost": "bigint"}});
-    Load::new(json!({"sources": [source], "targets": [target]}))
-}
-
 fn to_hfiles(input: &Input, select: &str) -> Load {
     let select = format!(r#"SELECT rowkey, n AS "f:n", v AS "f:v" FROM ({select})"#);
     let table = json!({"name": "t", "select": select, "families": {"f": {"compression": "LZ4"}}});
@@ -55,40 +49,12 @@ fn to_hfiles(input: &Input, select: &str) -> Load {
     )
 }
 
-fn engines(command: &str, input: &Path, select: &str, folder: &Path) -> String {
-    let script = stack::checkout("e2e/src/bin/bench/engines.py");
-    output(
-        stack::command("python")
-            .arg("engines")
-            .arg(script)
-            .arg(command)
-            .arg(input)
-            .arg(select)
-            .arg(folder),
-    )
-}
-
 fn race(round: &Round, select: &str) -> Readings {
-    let input = round.workload.events();
-    let ours = to_hfiles(input, select);
+    let ours = to_hfiles(round.workload.events(), select);
     let (report, seconds) = timed(|| ours.run_with(&["--no-load"]));
     let mut readings = vec![("seconds", seconds)];
-    for peer in ["duckdb", "pyspark"] {
-        readings.push((
-            peer,
-            timed(|| engines(peer, &input.folder, select, ours.folder())).1,
-        ));
-    }
-    if round.checks_data {
-        let table = json!({"name": "bulkload", "select": select});
-        load(
-            input,
-            json!({"name": "files", "files": {"uri": ours.folder()}, "tables": [table]}),
-        )
-        .run();
-        let rows = engines("compare", &input.folder, select, ours.folder());
-        assert_eq!(rows.trim(), report.table("t")["written"].to_string());
-    }
+    let rows = report.table("t")["written"].as_u64().unwrap();
+    readings.extend(time_engines(round, &["duckdb", "pyspark"], select, rows));
     readings
 }
 

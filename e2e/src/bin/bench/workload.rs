@@ -78,12 +78,12 @@ impl Workload {
         folder
     }
 
-    /// A folder with the same events in 4,000 gzip files.
-    pub fn small_objects(&self) -> PathBuf {
-        let folder = self.scratch.path().join("small");
+    /// A folder with the same events in `count` gzip files.
+    pub fn small_objects(&self, count: usize) -> PathBuf {
+        let folder = self.scratch.path().join(format!("small-{count}"));
         if fs::create_dir(&folder).is_ok() {
             let lines: Vec<_> = lines_in(&self.events().folder).collect();
-            for (number, lines) in lines.chunks(lines.len().div_ceil(4000)).enumerate() {
+            for (number, lines) in lines.chunks(lines.len().div_ceil(count)).enumerate() {
                 let file = File::create(folder.join(format!("{number:04}.csv.gz"))).unwrap();
                 let mut file = flate2::write::GzEncoder::new(file, flate2::Compression::fast());
                 writeln!(file, "{COLUMNS}\n{}", lines.join("\n")).unwrap();
