@@ -5,6 +5,33 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 
+use crate::error::{Reason, Result};
+
+/// Tries again after each fault that may pass. The patience starts anew when an attempt has raised `progress`.
+pub async fn persist<T, F: Future<Output = Result<T>>>(
+    patience: Duration,
+    progress: impl Fn() -> u64,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let (mut backoff, mut reported) = (Backoff::within(patience), String::new());
+    loop {
+        let before = progress();
+        let error = match attempt().await {
+            Err(error) if error.reason == Reason::Unavailable => error,
+            outcome => return outcome,
+        };
+        if progress() > before {
+            backoff = Backoff::within(patience);
+        }
+        let message = error.to_string();
+        backoff.after(error).await?;
+        if message != reported {
+            tracing::warn!("{message}; trying again");
+            reported = message;
+        }
+    }
+}
+
 pub struct Backoff {
     pauses: ExponentialBackoff,
     /// Counts from the first failure, and includes the time that the attempts take.

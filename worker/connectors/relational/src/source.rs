@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use bulkload_base::{
     access::Access,
     error::{At, Error, Reason, Result},
-    retry::Backoff,
+    retry,
 };
 use bulkload_connector::{
     live::{
@@ -284,17 +284,8 @@ impl Source for Relation {
         demand: &Demand,
     ) -> Result<Box<dyn SplitReader>> {
         let (range, place): (Range, _) = (split.details()?, self.0.name.clone());
-        let table = tokio::runtime::Handle::current().block_on(async {
-            let mut backoff = Backoff::within(PATIENCE);
-            loop {
-                match self.0.table().await {
-                    Err(error) if error.reason == Reason::Unavailable => {
-                        backoff.after(error).await?
-                    }
-                    outcome => return outcome,
-                }
-            }
-        })?;
+        let table = retry::persist(PATIENCE, || 0, || self.0.table());
+        let table = tokio::runtime::Handle::current().block_on(table)?;
         if key_names(table) != range.key {
             return Err(Error::spec("its primary key has changed since plan").at(place));
         }

@@ -25,8 +25,8 @@ use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use bulkload_base::{
     access::Access,
-    error::{At, Error, Reason, Result},
-    retry::Backoff,
+    error::{At, Error, Result},
+    retry,
 };
 use bulkload_cassandra_client::{
     cluster::Lifetime,
@@ -338,24 +338,7 @@ impl CassandraSink {
         &self,
         attempt: impl Fn() -> F,
     ) -> Result<T> {
-        let (mut backoff, mut reported) = (Backoff::within(self.load.patience()), String::new());
-        loop {
-            let commits = self.commits.load(Relaxed);
-            match attempt().await {
-                Err(error) if error.reason == Reason::Unavailable => {
-                    if self.commits.load(Relaxed) > commits {
-                        backoff = Backoff::within(self.load.patience());
-                    }
-                    let message = error.to_string();
-                    backoff.after(error).await?;
-                    if message != reported {
-                        tracing::warn!("{message}; trying again");
-                        reported = message;
-                    }
-                }
-                outcome => return outcome,
-            }
-        }
+        retry::persist(self.load.patience(), || self.commits.load(Relaxed), attempt).await
     }
 
     async fn cluster(&self) -> Result<&PacedCluster> {
