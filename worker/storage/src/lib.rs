@@ -87,6 +87,10 @@ trait Backend: Send + Sync {
         Ok(false)
     }
 
+    async fn check_closed(&self, _objects: &[Object]) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether one connection is slower than a core can read.
     fn needs_connections(&self) -> bool {
         false
@@ -191,6 +195,11 @@ impl Location {
 
     pub async fn head(&self) -> Result<Option<Object>> {
         self.backend.head(&self.key).await.at(self)
+    }
+
+    /// Fails if a writer has not finished with one of these objects, which a listing of this store gave.
+    pub async fn check_closed(&self, objects: &[Object]) -> Result<()> {
+        self.backend.check_closed(objects).await
     }
 
     /// A small object, whole.

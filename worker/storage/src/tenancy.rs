@@ -113,6 +113,10 @@ impl Backend for Guarded {
         self.inner.remove_folder(folder).await
     }
 
+    async fn check_closed(&self, objects: &[Object]) -> Result<()> {
+        self.inner.check_closed(objects).await
+    }
+
     fn needs_connections(&self) -> bool {
         self.inner.needs_connections()
     }

@@ -187,6 +187,7 @@ pub async fn objects(patterns: &[Pattern], takes_table: bool) -> Result<Found> {
         .await?;
     for (origin, (pattern, objects)) in patterns.iter().zip(&mut found).enumerate() {
         tables.refuse_any_of(objects, &pattern.location)?;
+        pattern.location.check_closed(objects).await?;
         objects.iter_mut().for_each(|object| object.origin = origin);
     }
     Ok(Found::Objects(found))

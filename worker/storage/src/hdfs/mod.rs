@@ -1,9 +1,11 @@
 //! HDFS: its client, and its files as objects that are only read. Keys are absolute paths.
 
+mod leases;
+
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use async_trait::async_trait;
-use bulkload_base::error::{Error, Reason, Result};
+use bulkload_base::error::{At, Error, Reason, Result};
 use bytes::Bytes;
 use futures::{
     StreamExt, TryStreamExt,
@@ -12,6 +14,7 @@ use futures::{
 use hdfs_native::{Client, ClientBuilder, HdfsError, client::FileStatus};
 use tokio::{runtime::Handle, sync::OnceCell};
 
+use self::leases::Leases;
 use super::{Backend, ByteStream, Object, changed, is_version, writer::Upload};
 
 const DEFAULTS: [(&str, &str); 3] = [
@@ -20,6 +23,7 @@ const DEFAULTS: [(&str, &str); 3] = [
     ("dfs.client.failover.max.attempts", "4"),
     ("ipc.client.connect.timeout", "5000"),
 ];
+const CHECKS_AT_ONCE: usize = 32;
 
 /// A cluster and how to log in to it. It connects when it is first used.
 pub struct Cluster {
@@ -31,6 +35,7 @@ pub struct Cluster {
     /// Goes before `kerberos` and `hdfs` where a message names those fields.
     fields: &'static str,
     client: OnceCell<Client>,
+    leases: OnceCell<Leases>,
 }
 
 impl Cluster {
@@ -51,6 +56,7 @@ impl Cluster {
             login,
             fields,
             client: OnceCell::new(),
+            leases: OnceCell::new(),
         }
     }
 
@@ -129,6 +135,27 @@ impl Cluster {
         }))
     }
 
+    /// The length of an open file leaves out its last block, which is often all of it.
+    async fn check_whole(&self, file: &Object) -> Result<()> {
+        let is_closed = async {
+            let open = || Leases::new(&self.server, &self.settings, self.login.clone());
+            let leases = self.leases.get_or_try_init(open).await?;
+            leases.is_closed(&file.key).await
+        };
+        let cause = match is_closed.await.map_err(|error| self.failure(error))? {
+            false => {
+                "a writer still has this file open, so its end is not known; wait until it is closed, or leave it out \
+                 of `uri`. If the writer has died, run `hdfs debug recoverLease`"
+            }
+            // It may have been closed since it was listed.
+            true => match self.file(&file.key).await? {
+                Some(now) if now.version == file.version => return Ok(()),
+                _ => "the file changed while it was listed",
+            },
+        };
+        Err(Error::new(Reason::Unavailable, cause))
+    }
+
     /// What is in a folder, whose path ends with a slash.
     async fn entries(&self, folder: &str) -> Result<Vec<FileStatus>> {
         let listed = self.client().await?.list_status(folder, false).await;
@@ -182,10 +209,17 @@ impl Backend for Arc<Cluster> {
         self.file(key).await
     }
 
+    async fn check_closed(&self, files: &[Object]) -> Result<()> {
+        let check = async |file: &Object| self.check_whole(file).await.at(self.uri(&file.key));
+        let checks = stream::iter(Vec::from_iter(files.iter().map(check)));
+        checks.buffered(CHECKS_AT_ONCE).try_collect().await
+    }
+
     async fn get(&self, key: &str) -> Result<Option<Bytes>> {
         let Some(file) = self.file(key).await? else {
             return Ok(None);
         };
+        self.check_whole(&file).await?;
         let chunks = self.stream(key, 0..file.size, Some(&file.version));
         Ok(Some(chunks.try_collect::<Vec<_>>().await?.concat().into()))
     }
