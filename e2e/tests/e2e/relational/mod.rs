@@ -9,7 +9,7 @@ use std::{
     process::Command,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicU64, Ordering::SeqCst},
     },
     thread,
 };
@@ -113,32 +113,28 @@ impl Database {
         }
     }
 
-    /// The table's column `n` counts from 1 to [`ROWS`]. The connection is cut again and again.
-    fn assert_read_once_through_cuts(&self, table: &str) {
-        let (mut source, cuts) = (self.source(table), Arc::new(AtomicUsize::new(0)));
+    /// The table's column `n` counts from 1 to [`ROWS`]. It is read whole by `query` and in ranges by a load, and the
+    /// connections are cut again and again.
+    fn assert_read_once(&self, table: &str) {
+        let (mut source, cuts) = (self.source(table), Arc::new(AtomicU64::new(0)));
         source[self.field]["host"] = cutting_proxy(self.host.clone(), cuts.clone()).into();
-        // Small pages, at a rate that is never reached.
-        source["scan"] = json!({"maxRowsPerSecond": 64_000});
+        // For pages of 500 rows.
+        source["scan"] = json!({"maxRowsPerSecond": 16_000});
         let sql = "SELECT count(*) AS total, count(DISTINCT n) AS different FROM t";
         assert_eq!(
-            self.query(source, sql),
+            self.query(source.clone(), sql),
             json!([{"total": ROWS, "different": ROWS}])
         );
-        assert!(cuts.load(SeqCst) > 0);
-    }
+        assert!(cuts.swap(0, SeqCst) > 0);
 
-    /// The same for a load, which must find at least three ranges.
-    fn assert_read_once_in_ranges(&self, table: &str) {
-        let load = self.export(
-            self.source(table),
-            "SELECT count(*) AS total, count(DISTINCT n) AS different FROM t",
-        );
-        let report = load.run();
-        assert!(
-            report.source("t")["objects"].as_u64().unwrap() >= 3,
-            "{report:?}"
-        );
+        let load = self.export(source, sql);
+        let ranges = load.run().source("t")["objects"].as_u64().unwrap();
         assert_eq!(exported(&load), format!("{ROWS},{ROWS}"));
+        // Only the last range may be too short to be cut.
+        assert!(
+            ranges >= 3 && cuts.load(SeqCst) >= ranges - 1,
+            "{cuts:?} cuts in {ranges} ranges"
+        );
     }
 
     /// For each condition on `filters`: the ids that it gives, and how many rows the server sent for it.
@@ -215,9 +211,9 @@ fn exported(load: &Load) -> String {
     text.lines().skip(1).collect::<Vec<_>>().join(" ")
 }
 
-/// Gives the address of a proxy that hangs up once a connection has brought some pages and part of another.
-fn cutting_proxy(server: String, cuts: Arc<AtomicUsize>) -> String {
-    const BYTES: u64 = 200_003;
+/// Gives the address of a proxy that hangs up once a connection has brought a page or more, and part of another.
+fn cutting_proxy(server: String, cuts: Arc<AtomicU64>) -> String {
+    const BYTES: u64 = 40_003;
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     thread::spawn(move || {

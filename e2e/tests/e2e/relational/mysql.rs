@@ -1,6 +1,7 @@
+use bulkload_e2e::output;
 use serde_json::json;
 
-use super::{Database, ROWS};
+use super::{Database, ROWS, exported};
 
 fn database(sql: &str) -> Database {
     let variables = ["MYSQL_HOST", "MYSQL_TCP_PORT", "MYSQL_USER", "MYSQL_PWD"];
@@ -49,6 +50,21 @@ fn every_type_arrives_equal_in_cassandra() {
     database.assert_arrives(columns, &rows);
 }
 
+/// MySQL stores the sign, and MariaDB does not.
+#[test]
+fn a_zero_has_the_sign_that_the_servers_client_shows() {
+    let database =
+        database("CREATE TABLE zeros (a float, b double); INSERT INTO zeros VALUES (-0e0, -0e0)");
+    let shown = output(&mut database.client(Some(&database.name), "SELECT * FROM zeros"));
+    let load = database.export(database.source("zeros"), "SELECT * FROM t");
+    load.run();
+    let bits = |row: &str| {
+        let values = row.split(['\t', ',']);
+        Vec::from_iter(values.map(|it| it.parse::<f64>().unwrap().to_bits()))
+    };
+    assert_eq!(bits(&exported(&load)), bits(shown.lines().last().unwrap()));
+}
+
 #[test]
 fn a_value_that_sql_cannot_hold_is_refused_by_name() {
     let database = database(
@@ -81,12 +97,15 @@ fn each_row_is_read_once_whatever_the_key() {
             PRIMARY KEY (word, bytes, `a``t`));
         INSERT INTO `It's ``a` SELECT ELT(n % 7 + 1, 'a''', 'B\\', 'é', '', 'b\\', 'E ', 'Z'), IF(n % 2, X'ff00', X'27'),
             TIMESTAMP '2026-01-01 00:00:00' + INTERVAL n MICROSECOND, n FROM skewed;
+        SET sql_mode = 'ALLOW_INVALID_DATES';
+        CREATE TABLE undated (day date, at datetime, n int, PRIMARY KEY (day, at, n));
+        INSERT INTO undated SELECT ELT(n % 6 + 1, '0000-00-00', '2026-00-00', '2026-02-28', '2026-02-30', '2026-02-31', '2026-03-01'),
+            ELT(n % 5 + 1, '0000-00-00', '0001-01-01', '2026-04-00 01:00', '2026-04-31 01:00', '2026-05-01'), n FROM skewed;
         CREATE TABLE ranked (level enum('z', 'a'), n int, PRIMARY KEY (level, n));
         INSERT INTO ranked SELECT n % 2 + 1, n FROM skewed WHERE n <= 20"
     ));
-    for table in ["skewed", "It's `a"] {
-        database.assert_read_once_in_ranges(table);
-        database.assert_read_once_through_cuts(table);
+    for table in ["skewed", "It's `a", "undated"] {
+        database.assert_read_once(table);
     }
     let mut ranked = database.source("ranked");
     ranked["scan"] = json!({"maxRowsPerSecond": 60});

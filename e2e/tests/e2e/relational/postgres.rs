@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use bulkload_e2e::kubernetes::{Namespace, verdict};
 use serde_json::json;
 
@@ -98,8 +100,7 @@ fn each_row_is_read_once_whatever_the_key() {
         CREATE VIEW seen AS SELECT n FROM skewed"#
     ));
     for table in ["skewed", r#""a.b".It's"#] {
-        database.assert_read_once_in_ranges(table);
-        database.assert_read_once_through_cuts(table);
+        database.assert_read_once(table);
     }
     let count = "SELECT count(*) AS n FROM t";
     assert_eq!(
@@ -128,6 +129,36 @@ fn the_server_applies_the_filters_that_it_reads_as_sql_does() {
         ("at >= $slot + INTERVAL '1 day' OR at IS NULL", "3", 1),
         ("id = 1 OR lower(word) = 'b'", "1 2", 3),
     ]);
+}
+
+#[test]
+fn a_scan_keeps_to_its_rate_limit() {
+    let database = database(
+        "CREATE TABLE few (id int PRIMARY KEY); INSERT INTO few SELECT generate_series(1, 30)",
+    );
+    let mut source = database.source("few");
+    source["scan"] = json!({"maxRowsPerSecond": 10});
+    let (load, began) = (database.export(source, "SELECT id FROM t"), Instant::now());
+    assert_eq!(load.run().source("t")["read"], 30);
+    assert!(began.elapsed() > Duration::from_millis(2900));
+}
+
+#[test]
+fn a_policy_that_would_hide_rows_stops_the_run() {
+    let mut database = database(
+        "CREATE TABLE secured (id int PRIMARY KEY); INSERT INTO secured VALUES (1), (2);
+        CREATE POLICY only_one ON secured USING (id = 1); ALTER TABLE secured ENABLE ROW LEVEL SECURITY",
+    );
+    let user = database.name.clone();
+    database.execute(&format!(
+        "CREATE ROLE {user} LOGIN PASSWORD 'p'; GRANT SELECT ON secured TO {user}"
+    ));
+    database.login = [user.clone(), "p".into()];
+    let load = database.export(database.source("secured"), "SELECT id FROM t");
+    load.assert_fails(&["row-level security", "secured"]);
+    database.execute(&format!("ALTER ROLE {user} BYPASSRLS"));
+    assert_eq!(load.run().source("t")["read"], 2);
+    database.execute(&format!("DROP OWNED BY {user}; DROP ROLE {user}"));
 }
 
 #[test]

@@ -12,10 +12,12 @@ use crate::server::{
     Column, Connection, Key, Kind, Login, RANGE_BYTES, Server, Table, USUAL_RANGES, decimal,
 };
 
-/// The server's own defaults could pad values, shift times, cut a result short or show uncommitted rows.
+/// The server's own defaults could pad values, shift times, cut a result short or show uncommitted rows. A key
+/// may be a day such as 30 February, which MySQL otherwise refuses to compare with.
 const SETTINGS: [&str; 2] = [
-    "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', autocommit = 1, sql_auto_is_null = 0, \
-     sql_select_limit = 18446744073709551615, max_sort_length = 16384, net_write_timeout = 3600",
+    "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1, \
+     sql_auto_is_null = 0, sql_select_limit = 18446744073709551615, max_sort_length = 16384, \
+     net_write_timeout = 3600",
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY",
 ];
 const SMALLEST_RANGE_ROWS: u64 = 4096;
@@ -197,8 +199,8 @@ fn column(row: &[String], zone: &str) -> Column {
     Column {
         name: row[0].clone(),
         selected: match base(stored) {
-            // A float is printed with six digits, and a `double(m,d)` with d places.
-            "float" | "double" => format!("{quoted} + 0e0"),
+            // A float is printed with six digits, and a `double(m,d)` with d places. A sum would lose -0.
+            "float" | "double" => format!("{quoted} * 1e0"),
             "bit" => format!("CAST({quoted} AS UNSIGNED)"),
             _ => quoted.clone(),
         },
