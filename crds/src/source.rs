@@ -42,6 +42,9 @@ pub struct Source {
     /// Reads a Delta Lake or Iceberg table as it was then: an RFC 3339 time, a date, or a template such as `{{ slot }}`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub as_of: Option<String>,
+    /// The IANA time zone in which a Delta Lake table's writer spelled timestamp partitions that have no offset.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partition_time_zone: Option<String>,
     /// How the live table is read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub scan: ScanSettings,

@@ -655,6 +655,12 @@ spec:
                       items:
                         type: string
                       type: array
+                    partitionTimeZone:
+                      description: >-
+                        The IANA time zone in which a Delta Lake table's writer spelled timestamp
+                        partitions that have no offset.
+                      nullable: true
+                      type: string
                     postgres:
                       description: The PostgreSQL server of a live table.
                       nullable: true

@@ -8,11 +8,13 @@ usage: lake.py FUNCTION FOLDER
 import datetime as dt
 import json
 import os
+import re
 import sys
 import time
 import uuid
 from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -95,10 +97,27 @@ def delta():
     expect(DeltaTable(path).to_pyarrow_table(), uri="cleaned", format="delta")
 
 
+def delta_in_local_time():
+    """The log is respelled as older writers have it. `spark_delta` has one that Spark itself spells so."""
+    from deltalake import DeltaTable, write_deltalake
+
+    def local(found):
+        moment = dt.datetime.fromisoformat(found[1]).astimezone(ZoneInfo("Europe/Berlin"))
+        return f'"ts":"{moment:%Y-%m-%d %H:%M:%S.%f}"'
+
+    path = FOLDER / "t"
+    for added in rows(0, 3), rows(3, 6), rows(6, 7, ts=dt.datetime(2026, 10, 25, 0, 30, tzinfo=UTC)):
+        write_deltalake(path, added, mode="append", partition_by=["ts"])
+    expect(DeltaTable(path, 1).to_pyarrow_table(), uri="t", version=1, partitionTimeZone="Europe/Berlin")
+    for version in 0, 2:
+        commit = path / "_delta_log" / f"{version:020}.json"
+        commit.write_text(re.sub('"ts":"([^"]*Z)"', local, commit.read_text()))
+
+
 def iceberg():
     from pyiceberg.catalog.sql import SqlCatalog
     from pyiceberg.transforms import BucketTransform, DayTransform
-    from pyiceberg.types import DoubleType, IntegerType, LongType, StringType
+    from pyiceberg.types import BinaryType, DateType, DecimalType, DoubleType, IntegerType, LongType, StringType, TimestamptzType
 
     catalog = SqlCatalog("test", uri="sqlite://", warehouse=FOLDER.as_uri())
     catalog.create_namespace("db")
@@ -128,6 +147,20 @@ def iceberg():
     with table.update_schema() as schema:
         schema.rename_column("n", "number")
     expect(table.scan().to_arrow(), uri="old", format="iceberg")
+
+    # A default fills the rows that are older than its column, and no NULL that is written later.
+    table = catalog.create_table("db.grown", SCHEMA, location=(FOLDER / "grown").as_uri())
+    table.append(rows(1, 3))
+    defaults = {
+        StringType(): "it's", LongType(): -7, DoubleType(): 0.1, DecimalType(9, 2): Decimal("1.50"), BinaryType(): b"\0\xff",
+        DateType(): dt.date(2026, 3, 1), TimestamptzType(): dt.datetime(2026, 3, 1, 1, 2, 3, 4, UTC),
+    }  # fmt: skip
+    with table.update_schema() as schema:
+        for number, (kind, value) in enumerate(defaults.items()):
+            schema.add_column(f"added{number}", kind, default_value=value)
+    table.append(rows(3, 5, table.schema().as_arrow()))
+    assert set(table.scan().to_arrow()["added1"].to_pylist()) == {-7, None}
+    expect(table.scan().to_arrow(), uri="grown")
 
 
 def spark_session():
@@ -186,6 +219,12 @@ def spark_delta():
         assert list((FOLDER / name).rglob("deletion_vector_*"))
     assert list((FOLDER / "by_name/_delta_log/_sidecars").iterdir())
     assert list((FOLDER / "by_id/_delta_log").glob("*.checkpoint.*.*.parquet"))
+
+    spark.conf.set("spark.sql.session.timeZone", "America/New_York")
+    spark.conf.set("spark.databricks.delta.write.utcTimestampPartitionValues", "false")
+    spark.sql(f"CREATE TABLE local USING delta PARTITIONED BY (ts) AS {numbers(0, 2)}")
+    assert '"ts":"2023-11-14 17:13:20"' in (FOLDER / "local/_delta_log" / f"{0:020}.json").read_text()
+    expect(spark.sql(numbers(0, 2)).toArrow(), uri="local", partitionTimeZone="America/New_York")
 
 
 def delete_equal(spark, name, part, columns, values):
@@ -252,6 +291,7 @@ def in_catalog():
     table = catalog.create_table(f"{namespace}.clicks", SCHEMA)
     table.append(rows(0, 10))
     table.delete("id = 4")
+    (FOLDER / "name").write_text(f"{namespace}.clicks")
     (FOLDER / "secrets/lake").mkdir(parents=True)
     (FOLDER / "secrets/lake/credential").write_text("loader:a secret")
     expect(table.scan().to_arrow(), iceberg={"catalog": url, "credentialsSecret": "lake"}, table=f"{namespace}.clicks")

@@ -1,15 +1,25 @@
 //! Delta Lake and Iceberg tables, which must give the rows that their own libraries read. See `lake.py`.
 
-use std::fs;
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, Write},
+    net::{TcpListener, TcpStream},
+    sync::Arc,
+    thread,
+};
 
 use bulkload_e2e::{
     assert_says,
     cli::Load,
     json_lines, output,
     s3::Bucket,
+    secrets,
     stack::{self, checkout},
 };
+use rustls::{ServerConnection, StreamOwned};
 use serde_json::{Value, json};
+
+use super::hdfs;
 
 /// A folder with the tables that a function of `lake.py` makes, each of whose cases has been checked.
 fn judged(packages: &str, function: &str) -> Load {
@@ -83,14 +93,17 @@ fn assert_pruned(load: &Load, part: &str, cases: &[(&str, u64)]) {
 
 #[test]
 fn a_delta_table_gives_what_deltalake_reads_at_every_version() {
-    let (load, bucket) = (judged("lake", "delta"), Bucket::create());
+    let load = judged("lake", "delta").with_secrets(&["loader"]);
+    let bucket = Bucket::create();
     bucket.upload(&load.folder().join("t"), "lake/t/");
-    edit(
-        &load,
-        json!({"uri": bucket.uri("lake/t")}),
-        "SELECT * FROM t",
-    );
-    assert_eq!(load.run().source("t")["read"], 40);
+    let in_hdfs = json!(format!("hdfs://service{}", hdfs::upload(&load, "t")));
+    let all = "SELECT * FROM t ORDER BY id";
+    let expected = query(&load, json!({"uri": "t"}), all);
+    for source in [json!({"uri": bucket.uri("lake/t")}), hdfs::source(in_hdfs)] {
+        assert_eq!(query(&load, source.clone(), all), expected);
+        edit(&load, source, "SELECT * FROM t");
+        assert_eq!(load.run().source("t")["read"], 40);
+    }
 
     assert_refused(
         &load,
@@ -131,6 +144,30 @@ fn a_delta_table_gives_what_deltalake_reads_at_every_version() {
         ("id > 99", 0),
     ];
     assert_pruned(&load, "day=2026-03-01", &cases);
+}
+
+#[test]
+fn a_delta_partition_in_local_time_needs_its_writers_zone() {
+    let load = judged("lake", "delta_in_local_time");
+    let phrases = ["the partition `ts` as local time", "`partitionTimeZone`"];
+    assert_refused(&load, json!({"uri": "t"}), &phrases);
+    let zoned = |uri, zone| json!({"uri": uri, "partitionTimeZone": zone});
+    assert_refused(
+        &load,
+        zoned("t", "Berlin"),
+        &["partitionTimeZone: ", "IANA"],
+    );
+    assert_refused(
+        &load,
+        zoned("expected", "UTC"),
+        &["partitionTimeZone: ", "Parquet"],
+    );
+
+    // The last version adds a time that the clocks repeated.
+    let source = zoned("t", "Europe/Berlin");
+    assert_refused(&load, source.clone(), &["the log's `ts`", "02:30"]);
+    let first = "SELECT id FROM t WHERE ts = TIMESTAMP '2026-03-01 09:00:00'";
+    assert_eq!(query(&load, source, first), [json!({"id": 0})]);
 }
 
 #[test]
@@ -181,4 +218,53 @@ fn a_table_is_found_through_a_rest_catalog() {
         json!({"iceberg": catalog, "table": "ads.absent"}),
         &["table: ", "404", "ads.absent"],
     );
+
+    let load = load.with_secrets(&["ca", "other-ca"]);
+    let table = fs::read_to_string(load.folder().join("name")).unwrap();
+    let url = guarded_catalog("a-token");
+    let source = |authority| {
+        let catalog = json!({"catalog": url, "credentialsSecret": "own", "caSecret": authority});
+        json!({"iceberg": catalog, "table": table})
+    };
+    load.write("secrets/own/token", "a-token");
+    edit(&load, source("ca"), "SELECT * FROM t");
+    assert_eq!(load.run().table("t")["written"], 9);
+    assert_refused(
+        &load,
+        source("other-ca"),
+        &["TLS failed", "iceberg.caSecret"],
+    );
+    load.write("secrets/own/token", "not-the-token");
+    edit(&load, source("ca"), "SELECT * FROM t");
+    let message = load.error(&["preview"]);
+    assert_says(&message, &["iceberg.catalog: ", "401"]);
+    assert!(!message.contains("not-the-token"), "{message}");
+}
+
+/// The stack's catalog has no TLS and takes any token. This gives the URL of a front that has and checks both.
+fn guarded_catalog(token: &'static str) -> String {
+    let catalog = stack::variable("ICEBERG_CATALOG").replace("http://", "");
+    let listener = TcpListener::bind((catalog.split(':').next().unwrap(), 0)).unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let config = secrets::tls_server("server");
+    let answer = move |client: TcpStream| -> io::Result<()> {
+        let session = ServerConnection::new(Arc::clone(&config)).unwrap();
+        let mut client = BufReader::new(StreamOwned::new(session, client));
+        let mut head = String::new();
+        while client.read_line(&mut head)? > "\r\n".len() {}
+        let client = client.get_mut();
+        if !head.contains(&format!("authorization: Bearer {token}\r\n")) {
+            return write!(
+                client,
+                "HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n"
+            );
+        }
+        let mut server = TcpStream::connect(&catalog)?;
+        write!(server, "{}\r\nConnection: close\r\n\r\n", head.trim_end())?;
+        io::copy(&mut server, client)?;
+        client.conn.send_close_notify();
+        client.flush()
+    };
+    thread::spawn(move || listener.incoming().for_each(|it| _ = answer(it.unwrap())));
+    url
 }

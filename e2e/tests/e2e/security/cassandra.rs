@@ -14,10 +14,7 @@ use bulkload_e2e::{
     cassandra::{Cassandra, Keyspace, SUPERUSER, text},
     cassandra_proxy::{Faults, Proxy},
 };
-use rustls::{
-    ServerConfig, ServerConnection,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
+use rustls::ServerConnection;
 
 use super::*;
 
@@ -93,16 +90,7 @@ fn forward(server: String) -> (u16, Arc<AtomicUsize>) {
 }
 
 fn expired_server() -> u16 {
-    let folder = secrets::folder("expired");
-    let certificate = CertificateDer::from_pem_file(folder.join("tls.crt")).unwrap();
-    let key = PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap();
-    let builder =
-        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let builder = builder
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth();
-    let config = Arc::new(builder.with_single_cert(vec![certificate], key).unwrap());
+    let config = secrets::tls_server("expired");
     listen(move |mut client| {
         drop(
             ServerConnection::new(config.clone())

@@ -104,6 +104,10 @@ impl Settings {
                 "compression",
                 text || source.compression.is_none_or(|codec| codec == Codec::None),
             ),
+            (
+                "partitionTimeZone",
+                format == Format::Delta || source.partition_time_zone.is_none(),
+            ),
             ("dialect", text || source.dialect.is_none()),
             ("encoding", text || source.encoding.is_none()),
             ("skipRows", text || source.skip_rows == 0),

@@ -34,7 +34,7 @@ use super::{
     columns::{self, Selection},
     parquet::Parquet,
     reader::{Reader, Reading, name_object},
-    settings::Settings,
+    settings::{Settings, check},
     stored::Stored,
     stores::Stores,
     unreadable,
@@ -114,6 +114,7 @@ pub struct Lake {
     settings: Arc<Settings>,
     stores: Arc<Stores>,
     choice: Choice,
+    partition_zone: Option<Tz>,
     runtime: Handle,
     /// Only where it was pinned.
     snapshot: OnceCell<Snapshot>,
@@ -129,7 +130,16 @@ impl Lake {
             (None, Some(time)) => Choice::AsOf(template::moment(time, slot).at("asOf")?),
             _ => return Err(Error::spec("set `version` or `asOf`, not both")),
         };
+        let zone = |name: &str| {
+            let unknown = |_| format!("`{name}` is not an IANA name such as Europe/Paris");
+            name.parse().map_err(unknown)
+        };
         Ok(Self {
+            partition_zone: check(
+                "partitionTimeZone",
+                &settings.source.partition_time_zone,
+                zone,
+            )?,
             settings,
             stores,
             choice,
@@ -146,7 +156,9 @@ impl Lake {
         };
         self.settings.check_for(format)?;
         let read = async || match origin {
-            Origin::Delta(folder) => delta::snapshot(folder, self.choice).await,
+            Origin::Delta(folder) => {
+                delta::snapshot(folder, self.choice, self.partition_zone).await
+            }
             Origin::Iceberg(place) => iceberg::from_files(place, self.choice).await,
             Origin::Catalog => {
                 iceberg::from_catalog(&self.settings.source, &self.stores, self.choice).await

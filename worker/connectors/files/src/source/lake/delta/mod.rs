@@ -1,5 +1,6 @@
 //! Replays a Delta Lake table's log.
 
+mod local_times;
 mod log;
 mod schema;
 
@@ -9,6 +10,7 @@ use arrow::datatypes::DataType;
 use bulkload_base::error::{At, Error, Result};
 use bulkload_storage::Location;
 use chrono::{DateTime, NaiveDate};
+use chrono_tz::Tz;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
@@ -21,7 +23,11 @@ use super::{
     key_in, schema::Column, unsupported,
 };
 
-pub(super) async fn snapshot(table: Location, choice: Choice) -> Result<Snapshot> {
+pub(super) async fn snapshot(
+    table: Location,
+    choice: Choice,
+    zone: Option<Tz>,
+) -> Result<Snapshot> {
     let log = Log::list(&table).await?;
     let version = log.choose(choice).await?;
     let (checkpoint, commits) = log.files_for(version)?;
@@ -33,7 +39,10 @@ pub(super) async fn snapshot(table: Location, choice: Choice) -> Result<Snapshot
         sidecars.map(|path| Ok(table.at(key_of(&log.folder.child("_sidecars"), &path)?)));
     state.replay(sidecars.collect::<Result<_>>()?, 1).await?;
     state.replay(commits, FETCHES_AT_ONCE).await?;
-    state.finish(&table, version).at(&table)
+    let snapshot = state.finish(&table, version);
+    snapshot
+        .and_then(|it| local_times::place(it, zone))
+        .at(&table)
 }
 
 /// A path and a deletion vector, since one commit may add a path with a new vector and remove it with the old.
