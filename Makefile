@@ -25,7 +25,7 @@ image: build
 
 demo:
 	cargo build $(CARGO_FLAGS)
-	e2e/stack up
+	e2e/stack up s3 hbase cassandra mysql kubernetes
 	e2e/stack exec e2e/demo
 
 # The files that are made from the resource types, and the golden HFiles and SSTables.
