@@ -227,6 +227,7 @@ fn hbase_finds_every_cell_whatever_the_keys_codec_encoding_bloom_and_block_sizes
                         block_size,
                         index_block_size,
                         tags,
+                        ..Settings::default()
                     },
                 );
             },

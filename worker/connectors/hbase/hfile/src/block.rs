@@ -9,7 +9,7 @@
 
 use std::io::{self, Read, Write};
 
-use super::{Compression, MAX_BLOCK_BYTES, Result, codec::Compressor, corrupt};
+use super::{Compression, MAX_BLOCK_BYTES, Result, Settings, codec::Compressor, corrupt};
 use crate::input::{Input, Malformed};
 
 pub(super) type Magic = [u8; 8];
@@ -50,19 +50,20 @@ pub(super) struct BlockWriter<W> {
     /// Headers and payloads before compression.
     pub raw_bytes: u64,
     compressor: Compressor,
+    has_tags: bool,
     /// The offset of the last block of each kind. Backward scans follow these.
     previous: Vec<(Magic, u64)>,
     frame: Vec<u8>,
 }
 
 impl<W: Write> BlockWriter<W> {
-    pub fn new(out: W, compression: Compression) -> io::Result<Self> {
-        let compressor = Compressor::new(compression)?;
+    pub fn new(out: W, settings: Settings) -> io::Result<Self> {
         Ok(Self {
             out,
             offset: 0,
             raw_bytes: 0,
-            compressor,
+            compressor: Compressor::new(settings.compression)?,
+            has_tags: settings.tags,
             previous: Vec::new(),
             frame: Vec::new(),
         })
@@ -78,7 +79,10 @@ impl<W: Write> BlockWriter<W> {
         };
         let frame = &mut self.frame;
         frame.resize(HEADER_BYTES, 0);
-        self.compressor.compress(raw, frame)?;
+        match magic {
+            DATA => self.compressor.compress_cells(raw, self.has_tags, frame)?,
+            _ => self.compressor.compress(raw, frame)?,
+        }
         let checked = frame.len();
         let size = checked + 4 * checked.div_ceil(BYTES_PER_CHECKSUM);
         let int = |value: usize| (value as u32).to_be_bytes();

@@ -14,12 +14,17 @@ use flate2::{bufread::MultiGzDecoder, write::GzEncoder};
 use lz4::block::CompressionMode;
 use serde::{Deserialize, Serialize};
 
-use crate::input::{Input, Malformed};
+use crate::{
+    cell_lz4,
+    input::{Input, Malformed},
+};
 
 /// A chunk must fit the servers' 256 KiB buffers even when it grows by a sixth, as Snappy's can.
 const CHUNK_BYTES: usize = 192 << 10;
 /// Cells repeat long keys, so a faster search finds nearly as much: it saves 14% of LZ4's time for 2% more bytes.
 const LZ4_MODE: CompressionMode = CompressionMode::FAST(3);
+/// One block in so many is compressed both by [`cell_lz4`] and by the library, which is slower and better on long values.
+const BLOCKS_PER_TRIAL: u32 = 64;
 const ZSTD_LEVEL: i32 = 3;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 const UNDECODABLE: Malformed = Malformed("a block does not decompress to its stated size");
@@ -125,7 +130,7 @@ pub(super) enum Compressor {
     None,
     Gz,
     Snappy(Box<snap::raw::Encoder>),
-    Lz4,
+    Lz4 { blocks: u32, prefers_library: bool },
     Zstd(zstd::bulk::Compressor<'static>, ZstdFraming),
 }
 
@@ -135,11 +140,44 @@ impl Compressor {
             Compression::None => Self::None,
             Compression::Gz => Self::Gz,
             Compression::Snappy => Self::Snappy(Box::new(snap::raw::Encoder::new())),
-            Compression::Lz4 => Self::Lz4,
+            Compression::Lz4 => Self::Lz4 {
+                blocks: 0,
+                prefers_library: false,
+            },
             Compression::Zstd(framing) => {
                 Self::Zstd(zstd::bulk::Compressor::new(ZSTD_LEVEL)?, framing)
             }
         })
+    }
+
+    /// [`Self::compress`] for a block of plain cells.
+    pub fn compress_cells(
+        &mut self,
+        raw: &[u8],
+        has_tags: bool,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        match self {
+            Self::Lz4 {
+                blocks,
+                prefers_library,
+            } if raw.len() <= CHUNK_BYTES => pack_stream(raw, out, |cells, room| {
+                if blocks.is_multiple_of(BLOCKS_PER_TRIAL) {
+                    let (own, library) = (
+                        cell_lz4::compress(cells, has_tags, room),
+                        pack_lz4(cells, room)?,
+                    );
+                    // Blocks differ from each other by as much.
+                    *prefers_library = own > library + library / 50;
+                }
+                *blocks = blocks.wrapping_add(1);
+                match prefers_library {
+                    true => pack_lz4(cells, room),
+                    false => Ok(cell_lz4::compress(cells, has_tags, room)),
+                }
+            }),
+            _ => self.compress(raw, out),
+        }
     }
 
     /// Appends the compressed form of `raw` to `out`.
@@ -154,9 +192,7 @@ impl Compressor {
             Self::Snappy(encoder) => {
                 pack_stream(raw, out, |chunk, room| Ok(encoder.compress(chunk, room)?))
             }
-            Self::Lz4 => pack_stream(raw, out, |chunk, room| {
-                lz4::block::compress_to_buffer(chunk, Some(LZ4_MODE), false, room)
-            }),
+            Self::Lz4 { .. } => pack_stream(raw, out, pack_lz4),
             Self::Zstd(encoder, ZstdFraming::HBase) => pack_stream(raw, out, |chunk, room| {
                 encoder.compress_to_buffer(chunk, room)
             }),
@@ -166,6 +202,10 @@ impl Compressor {
             .map(drop),
         }
     }
+}
+
+fn pack_lz4(chunk: &[u8], room: &mut [u8]) -> io::Result<usize> {
+    lz4::block::compress_to_buffer(chunk, Some(LZ4_MODE), false, room)
 }
 
 fn pack_stream(

@@ -15,6 +15,7 @@
 mod block;
 mod bloom;
 pub mod cell;
+mod cell_lz4;
 mod codec;
 mod encoder;
 mod encoding;
@@ -61,6 +62,10 @@ pub struct Settings {
     pub index_block_size: usize,
     /// Whether cells may have a TTL. It costs every cell two bytes.
     pub tags: bool,
+    /// Whether only a major compaction rewrites the file. A minor one takes any file under 128 MB, however little it is
+    /// merged with.
+    #[serde(default)]
+    pub skips_minor_compactions: bool,
 }
 
 /// HBase's defaults.
@@ -73,6 +78,7 @@ impl Default for Settings {
             block_size: 64 << 10,
             index_block_size: 128 << 10,
             tags: false,
+            skips_minor_compactions: false,
         }
     }
 }

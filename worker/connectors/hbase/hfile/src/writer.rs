@@ -68,7 +68,7 @@ impl<W: Write> Writer<W> {
                 ..settings
             },
             family: family.to_vec(),
-            blocks: BlockWriter::new(out, settings.compression)?,
+            blocks: BlockWriter::new(out, settings)?,
             data: Vec::new(),
             encoded: Vec::new(),
             last_start: 0,
@@ -349,7 +349,10 @@ impl<W: Write> Writer<W> {
             trailer::MAJOR_COMPACTION,
             statistics.earliest_hidden == i64::MAX && !statistics.has_ttl,
         );
-        info.set_flag(trailer::EXCLUDE_FROM_MINOR_COMPACTION, false);
+        info.set_flag(
+            trailer::EXCLUDE_FROM_MINOR_COMPACTION,
+            self.settings.skips_minor_compactions,
+        );
         info.set_time_range(
             statistics.earliest_put.min(statistics.earliest_hidden),
             statistics.latest,
