@@ -1,6 +1,8 @@
 //! Counts and queries of Cassandra tables.
 
 use bulkload_e2e::cassandra::{Cassandra, text};
+use bulkload_sstable::token::token;
+use itertools::Itertools;
 
 use super::*;
 
@@ -71,6 +73,49 @@ fn counts_and_totals_are_the_java_drivers_whatever_is_deleted_expired_or_replace
             query(&load, "SELECT * FROM t WHERE k = 6 AND c < 1"),
             json!([{"k": 6, "c": 0, "s": null, "n": -1}])
         );
+    }
+}
+
+#[test]
+fn more_tombstones_than_one_read_may_meet_are_passed_unless_one_partition_has_them() {
+    let token_of = |k: &i32| token(&[&[0, 4], &k.to_be_bytes()[..], b"\0\0\x01j\0"].concat());
+    let adjacent = (0..).filter(|k| token_of(k) >> 56 == 5).take(700);
+    let keys = adjacent.sorted_by_key(token_of).collect_vec();
+    let list = |keys: &[i32]| keys.iter().join(", ");
+    let columns = (0..200).map(|number| format!("v{number}")).collect_vec();
+    for cluster in [Cassandra::v5(), Cassandra::v4()] {
+        let keyspace = cluster.keyspace();
+        keyspace.query(&format!(
+            "CREATE TABLE $ks.t (k int, j text, c int, {} int, PRIMARY KEY ((k, j), c))",
+            columns.join(" int, ")
+        ));
+        let delete = |rows: String| {
+            let columns = columns.join(", ");
+            keyspace.query(&format!(
+                "DELETE {columns} FROM $ks.t WHERE j = 'j' AND {rows}"
+            ));
+        };
+        for dead in keys[50..650].chunks(100) {
+            delete(format!("k IN ({}) AND c = 0", list(dead)));
+        }
+        let live = [&keys[..50], &keys[650..]].concat();
+        keyspace.query(&format!(
+            "UPDATE $ks.t SET v0 = 1 WHERE k IN ({}) AND j = 'j' AND c IN (0, 1)",
+            list(&live)
+        ));
+        assert_eq!(number(&mut count(&keyspace, "t")), 200);
+        assert_eq!(
+            query(
+                &reading(cassandra_source(&keyspace, "t")),
+                "SELECT sum(k * v0) AS total FROM t"
+            ),
+            json!([{"total": 2 * live.iter().sum::<i32>()}])
+        );
+
+        for dead in keys[50..650].chunks(100) {
+            delete(format!("k = -1 AND c IN ({})", list(dead)));
+        }
+        assert_refused(&mut count(&keyspace, "t"), &["tombstone_failure_threshold"]);
     }
 }
 

@@ -93,7 +93,7 @@ pub(crate) fn take<'a>(input: &mut &'a [u8], length: u64) -> io::Result<&'a [u8]
 }
 
 #[inline]
-pub(crate) fn take_with_vint_length<'a>(input: &mut &'a [u8]) -> io::Result<&'a [u8]> {
+pub fn take_with_vint_length<'a>(input: &mut &'a [u8]) -> io::Result<&'a [u8]> {
     let length = input.vint()?;
     take(input, length)
 }

@@ -9,8 +9,9 @@ use std::{
 
 use bulkload_base::retry::Backoff;
 use bulkload_sstable::{
+    bytes::take_with_vint_length,
     schema::{TableSchema, quote},
-    token::Token,
+    token::{Token, token},
     value::items,
 };
 use bytes::Bytes;
@@ -35,10 +36,11 @@ pub const MAX_PAGE_ROWS: usize = 8192;
 const PAGE_TIME: Duration = Duration::from_millis(400);
 /// Long enough for a node to restart.
 const PATIENCE: Duration = Duration::from_secs(120);
-/// A replica that fails a read, as it does among too many tombstones, may manage a smaller page.
+/// A replica that fails a read, as it does among too many tombstones, may manage fewer tokens or a smaller page.
+const NARROWING: u64 = 16;
 const READ_FAILURES: u32 = 6;
-const AMONG_TOMBSTONES: &str = "the usual cause is more adjacent tombstones than `tombstone_failure_threshold`, \
-    which the replica's log would say: compact them away, or raise it";
+const AMONG_TOMBSTONES: &str = "the usual cause is a partition with more adjacent tombstones than \
+    `tombstone_failure_threshold`, which the replica's log would say: compact them away, or raise it";
 /// How often a page is read again to learn which second its TTLs count from.
 const CLOCK_TRIES: u32 = 4;
 
@@ -258,7 +260,7 @@ impl TableScan {
             .filter(is_local)
             .collect();
         // Where every node has every row the ring is one span, whose ranges must not all go to one node.
-        let turn = bulkload_sstable::token::token(&first.to_be_bytes()).unsigned_abs() as usize;
+        let turn = token(&first.to_be_bytes()).unsigned_abs() as usize;
         let count = replicas.len().max(1);
         replicas.rotate_left(turn % count);
         let others = ring
@@ -277,6 +279,7 @@ impl TableScan {
             cluster,
             scan: self.clone(),
             tokens: (first, last),
+            last,
             state,
             coordinators,
             page_rows,
@@ -287,7 +290,9 @@ impl TableScan {
 pub struct Pages<'a> {
     cluster: &'a Cluster,
     scan: TableScan,
+    /// Those that are asked for. After a failed read they end before `last`.
     tokens: (Token, Token),
+    last: Token,
     /// `None` after the last page. Any node can take it up.
     state: Option<PagingState>,
     /// The first is asked.
@@ -335,7 +340,7 @@ impl Pages<'_> {
                     }
                     self.state = match next {
                         PagingStateResponse::HasMorePages { state } => Some(state),
-                        PagingStateResponse::NoMorePages => None,
+                        PagingStateResponse::NoMorePages => self.move_on(),
                     };
                     return Ok(Some(page));
                 }
@@ -345,6 +350,7 @@ impl Pages<'_> {
                             cause,
                             _,
                         )) => match cause {
+                            DbError::ReadFailure { .. } if self.narrow(&state) => continue,
                             DbError::ReadFailure { .. } => {
                                 read_failures += 1;
                                 true
@@ -371,6 +377,30 @@ impl Pages<'_> {
                 }
             }
         }
+    }
+
+    /// Asks for fewer tokens, unless it is down to one.
+    fn narrow(&mut self, state: &PagingState) -> bool {
+        let (first, end) = self.tokens;
+        // A paging state starts with the partition key that it stands at.
+        let reached = state.as_bytes_slice().map_or(Some(first), |state| {
+            take_with_vint_length(&mut &state[..]).ok().map(token)
+        });
+        let Some(reached) = reached.filter(|reached| (first..end).contains(reached)) else {
+            return false;
+        };
+        let narrower = reached.saturating_add_unsigned(end.abs_diff(reached) / NARROWING);
+        self.tokens.1 = narrower.max(Token::MIN + 1);
+        self.tokens.1 < end
+    }
+
+    /// Turns to the tokens that follow, and twice as many.
+    fn move_on(&mut self) -> Option<PagingState> {
+        let (first, end) = self.tokens;
+        let next = end.checked_add(1).filter(|next| *next <= self.last)?;
+        let width = next.abs_diff(first).saturating_mul(2);
+        self.tokens = (next, next.saturating_add_unsigned(width).min(self.last));
+        Some(PagingState::start())
     }
 
     fn resize(&mut self, page: &Page, elapsed: Duration) {
