@@ -168,13 +168,14 @@ impl Transport for FilesSink {
         let folder = self
             .folder(&file_set.table.definition, &file_set.table.spec)
             .await?;
-        for file in file_set.files {
-            file_set
-                .root
-                .child(&file.path)
-                .check(file.bytes, file.details::<Details>()?.checksum)
-                .await?;
-        }
+        let checks = file_set.files.iter().map(|file| async move {
+            let (part, details) = (file_set.root.child(&file.path), file.details::<Details>()?);
+            part.check(file.bytes, details.checksum).await
+        });
+        stream::iter(Vec::from_iter(checks))
+            .buffer_unordered(COPIES_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
         let copies: Vec<_> = file_set
             .files
             .iter()
@@ -278,7 +279,8 @@ fn name(file: &StoreFile) -> &str {
 }
 
 async fn copy(from: Location, to: Location, bytes: u64, throttle: &Throttle) -> Result<()> {
-    let turn = throttle.turn(NODE).await;
+    // S3 is no one server, so only a `load.concurrency` that is set holds parts back.
+    let turn = throttle.turn(to.key()).await;
     blocking(move || {
         let (mut chunks, mut writer) = (from.stream(0..bytes, None), to.writer()?);
         while let Some(chunk) = from.block_on(chunks.try_next())? {

@@ -1,6 +1,6 @@
 //! A source that is a set of objects.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, panic::resume_unwind, sync::Arc, thread, time::Duration};
 
 use arrow::datatypes::FieldRef;
 use bulkload_base::error::{At, Error, Reason, Result};
@@ -245,22 +245,36 @@ fn sample(
     format: Format,
 ) -> Result<Vec<FieldRef>> {
     let (mut seen, mut inference) = (Vec::new(), Inference::default());
-    for (index, object) in objects.iter().enumerate() {
-        if !growth::is_sampled(index, objects.len(), SAMPLED_OBJECTS) && !seen.is_empty() {
-            continue;
+    let is_sampled = |index: &usize| growth::is_sampled(*index, objects.len(), SAMPLED_OBJECTS);
+    let header = |index: usize| csv::columns(&Stored::new(origins, &objects[index]), settings);
+    thread::scope(|scope| {
+        let early = (0..objects.len()).filter(|index| format != Format::Json && is_sampled(index));
+        let mut early: HashMap<_, _> = early
+            .map(|index| (index, scope.spawn(move || header(index))))
+            .collect();
+        for (index, object) in objects.iter().enumerate() {
+            if !is_sampled(&index) && !seen.is_empty() {
+                continue;
+            }
+            let stored = Stored::new(origins, object);
+            let sampled = match format {
+                Format::Json => inference
+                    .sample(&stored, settings)
+                    .map(|()| seen = inference.columns()),
+                _ => early
+                    .remove(&index)
+                    .map_or_else(
+                        || header(index),
+                        |own| own.join().unwrap_or_else(|panic| resume_unwind(panic)),
+                    )
+                    .map(|own| columns::merge(&mut seen, own)),
+            };
+            sampled
+                .and_then(|()| columns::check_size(&seen))
+                .map_err(|error| name_object(error, &stored))?;
         }
-        let stored = Stored::new(origins, object);
-        let sampled = match format {
-            Format::Json => inference
-                .sample(&stored, settings)
-                .map(|()| seen = inference.columns()),
-            _ => csv::columns(&stored, settings).map(|own| columns::merge(&mut seen, own)),
-        };
-        sampled
-            .and_then(|()| columns::check_size(&seen))
-            .map_err(|error| name_object(error, &stored))?;
-    }
-    Ok(seen)
+        Ok(seen)
+    })
 }
 
 #[async_trait::async_trait]

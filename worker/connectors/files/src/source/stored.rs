@@ -9,14 +9,14 @@ use std::{
     },
 };
 
-use bulkload_base::error::Result;
+use bulkload_base::{compute::Prefetch, error::Result};
 use bulkload_storage::{Location, Object, Reader};
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
 
 /// How far a reader goes at first when it only wants a header, or the end of its last record.
 pub const GLANCE: u64 = 4 << 10;
-const REQUESTS_AT_ONCE: usize = 8;
+const REQUESTS_AT_ONCE: usize = 32;
 
 #[derive(Clone)]
 pub struct Stored {
@@ -25,6 +25,7 @@ pub struct Stored {
     /// All of it, if it was fetched ahead.
     content: Option<Bytes>,
     streamed: Arc<AtomicU64>,
+    requests: Arc<Semaphore>,
 }
 
 impl Stored {
@@ -35,6 +36,7 @@ impl Stored {
             object: object.clone(),
             content: None,
             streamed: Arc::default(),
+            requests: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)),
         }
     }
 
@@ -69,13 +71,13 @@ impl Stored {
         }
     }
 
-    pub fn fetch_all(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let requests = ranges.iter().map(|range| self.get(range.clone()));
-        self.location.block_on(
-            stream::iter(requests)
-                .buffered(REQUESTS_AT_ONCE)
-                .try_collect(),
-        )
+    /// [`Self::fetch`] in the background.
+    pub fn fetch_ahead(&self, range: Range<u64>) -> Prefetch<Bytes> {
+        let stored = self.clone();
+        Prefetch::start(|feed| async move {
+            let _turn = stored.requests.acquire().await;
+            feed.send(stored.get(range).await?).await
+        })
     }
 
     /// Reads from `start` to the object's end, but asks for what lies past `likely_end` only when it gets there.

@@ -118,6 +118,8 @@ pub struct Parquet {
     /// The split's row groups that have not been started, and whether each may hold a row that is needed.
     groups: VecDeque<(usize, bool)>,
     stretch: Option<Stretch>,
+    /// The next one's, if it is small.
+    ahead: Option<Pages>,
     /// The part of the library's latest batch that has not been handed on.
     pending: Option<RecordBatch>,
     latest: RecordBatch,
@@ -224,6 +226,7 @@ impl Parquet {
                 lines: 0,
             },
             stretch: None,
+            ahead: None,
             pending: None,
             reading,
             footer,
@@ -236,18 +239,31 @@ impl Parquet {
         self.footer.plain.metadata().row_group(group).num_rows() as u64
     }
 
-    /// Starts on the next row groups, as many as can be held at once.
-    fn start_stretch(&mut self) -> Result<Stretch> {
-        let (mut groups, mut chunks, mut held, mut row_bytes) = (Vec::new(), Vec::new(), 0, 1);
-        while let Some(&(group, true)) = self.groups.front() {
-            held += self
-                .wanted
-                .chunks(group)
-                .map(|chunk| chunk.compressed_size() as u64)
-                .sum::<u64>();
-            if held > pages::HELD_BYTES / 4 && !groups.is_empty() {
+    /// The next row groups that are needed, as many as are read at once, and their size.
+    fn next_groups(&self) -> (Vec<usize>, u64) {
+        let (mut groups, mut held) = (Vec::new(), 0);
+        for &(group, _) in self.groups.iter().take_while(|(_, is_needed)| *is_needed) {
+            let chunks = self.wanted.chunks(group);
+            let own: u64 = chunks.map(|chunk| chunk.compressed_size() as u64).sum();
+            if held + own > pages::HELD_BYTES / 2 && !groups.is_empty() {
                 break;
             }
+            groups.push(group);
+            held += own;
+        }
+        (groups, held)
+    }
+
+    fn fetch(&self, groups: &[usize]) -> Pages {
+        let chunks = groups.iter().flat_map(|&group| self.wanted.chunks(group));
+        let chunks = chunks.map(range_of).collect();
+        Pages::new(&self.reading.stored, chunks, &self.footer.tail)
+    }
+
+    fn start_stretch(&mut self) -> Result<Stretch> {
+        let (groups, mut row_bytes) = (self.next_groups().0, 1);
+        self.groups.drain(..groups.len());
+        for &group in &groups {
             // Runs of equal values take next to nothing in a page, but each takes its place in a batch.
             let decoded = self.wanted.chunks(group).map(|chunk| {
                 (chunk.uncompressed_size() as u64)
@@ -255,9 +271,6 @@ impl Parquet {
             });
             row_bytes =
                 row_bytes.max(decoded.fold(0, u64::saturating_add) / self.rows_in(group).max(1));
-            chunks.extend(self.wanted.chunks(group).map(range_of));
-            groups.push(group);
-            self.groups.pop_front();
         }
         if row_bytes > 2 * limits::RECORD_BYTES as u64 {
             return Err(limits::long_record(
@@ -266,7 +279,9 @@ impl Parquet {
         }
         let rows = (limits::BATCH_BYTES / row_bytes as usize)
             .clamp(1, limits::batch_rows(self.places.len()));
-        let pages = Pages::new(&self.reading.stored, chunks, &self.footer.tail)?;
+        let pages = self.ahead.take().unwrap_or_else(|| self.fetch(&groups));
+        let (next, size) = self.next_groups();
+        self.ahead = (!next.is_empty() && size <= pages::HELD_BYTES / 2).then(|| self.fetch(&next));
         Ok(Stretch {
             batches: self.wanted.read(&pages, &groups, rows)?,
             int96: self

@@ -6,7 +6,10 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use bulkload_base::error::{Error, Result};
+use bulkload_base::{
+    compute::Prefetch,
+    error::{Error, Result},
+};
 use bytes::Bytes;
 use itertools::Itertools;
 use parquet::{
@@ -42,11 +45,66 @@ impl Window {
     }
 }
 
+/// A range of the object. One part of it is held, and the next is on its way.
+struct Span {
+    range: Range<u64>,
+    window: Window,
+    step: u64,
+    ahead: Option<Prefetch<Bytes>>,
+}
+
+impl Span {
+    fn new(range: Range<u64>, step: u64, stored: &Stored, tail: &Window) -> Self {
+        let mut span = Self {
+            window: Window {
+                start: range.start,
+                bytes: tail.get(&range).unwrap_or_default(),
+            },
+            range,
+            step,
+            ahead: None,
+        };
+        span.fetch_ahead(stored);
+        span
+    }
+
+    fn fetch_ahead(&mut self, stored: &Stored) {
+        let next = self.window.end()..self.range.end.min(self.window.end() + self.step);
+        self.ahead = (!next.is_empty()).then(|| stored.fetch_ahead(next));
+    }
+
+    fn get(&mut self, range: Range<u64>, stored: &Stored) -> Result<Bytes> {
+        loop {
+            if let Some(bytes) = self.window.get(&range) {
+                return Ok(bytes);
+            }
+            let end = self.window.end();
+            let kept = self.window.get(&(range.start..end.max(range.start)));
+            let ahead = self.ahead.take().filter(|_| kept.is_some());
+            let kept = kept.unwrap_or_default();
+            let next = range.start + kept.len() as u64;
+            let fetched = match ahead {
+                Some(mut ahead) => ahead.receive()?.unwrap_or_default(),
+                None => stored.fetch(next..range.end)?,
+            };
+            // A page may be longer than a step.
+            self.step = self.step.max(range.end - range.start);
+            self.window = Window {
+                start: range.start,
+                bytes: match kept.is_empty() {
+                    true => fetched,
+                    false => [kept, fetched].concat().into(),
+                },
+            };
+            self.fetch_ahead(stored);
+        }
+    }
+}
+
 struct State {
     stored: Stored,
-    /// Ranges of the object in order, and the part of each that is held.
-    spans: Vec<(Range<u64>, Window)>,
-    step: u64,
+    /// In order.
+    spans: Vec<Span>,
     /// The size of the pages that were opened for the current batch.
     opened: usize,
     /// The library keeps only the text of an error.
@@ -57,50 +115,31 @@ struct State {
 pub struct Pages(Arc<Mutex<State>>);
 
 impl Pages {
-    /// `tail` is what was fetched with the footer.
-    pub fn new(stored: &Stored, mut chunks: Vec<Range<u64>>, tail: &Window) -> Result<Self> {
+    /// Starts to fetch. `tail` is what was fetched with the footer.
+    pub fn new(stored: &Stored, mut chunks: Vec<Range<u64>>, tail: &Window) -> Self {
         chunks.sort_by_key(|chunk| chunk.start);
-        let step = HELD_BYTES / chunks.len().max(1) as u64;
-        let spans = if chunks
-            .iter()
-            .map(|chunk| chunk.end - chunk.start)
-            .sum::<u64>()
-            > HELD_BYTES
+        let total: u64 = chunks.iter().map(|chunk| chunk.end - chunk.start).sum();
+        let join = |a: Range<u64>, b: Range<u64>| match total <= HELD_BYTES
+            && b.start <= a.end + GAP_BYTES
         {
-            chunks
-                .into_iter()
-                .map(|chunk| (chunk, Window::default()))
-                .collect()
-        } else {
-            let join = |a: Range<u64>, b: Range<u64>| match b.start <= a.end + GAP_BYTES {
-                true => Ok(a.start..a.end.max(b.end)),
-                false => Err((a, b)),
-            };
-            let (missing, held): (Vec<_>, Vec<_>) = chunks
-                .into_iter()
-                .coalesce(join)
-                .partition(|span| span.start < tail.start);
-            let windows = missing.iter().zip(stored.fetch_all(&missing)?);
-            let fetched = windows.map(|(span, bytes)| {
-                (
-                    span.clone(),
-                    Window {
-                        start: span.start,
-                        bytes,
-                    },
-                )
-            });
-            fetched
-                .chain(held.into_iter().map(|span| (span, tail.clone())))
-                .collect()
+            true => Ok(a.start..a.end.max(b.end)),
+            false => Err((a, b)),
         };
-        Ok(Self(Arc::new(Mutex::new(State {
+        // The columns are read side by side, so each is fetched in the same number of steps.
+        let steps = match total <= HELD_BYTES {
+            true => 1,
+            false => total.div_ceil(HELD_BYTES / 2),
+        };
+        let spans = chunks.into_iter().coalesce(join).map(|range| {
+            let step = (range.end - range.start).div_ceil(steps);
+            Span::new(range, step, stored, tail)
+        });
+        Self(Arc::new(Mutex::new(State {
             stored: stored.clone(),
-            spans,
-            step,
+            spans: spans.collect(),
             opened: 0,
             failure: None,
-        }))))
+        })))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -136,30 +175,14 @@ impl State {
         }
         let index = self
             .spans
-            .partition_point(|(span, _)| span.start <= start)
+            .partition_point(|span| span.range.start <= start)
             .checked_sub(1);
         let found = index
             .map(|index| &mut self.spans[index])
-            .filter(|(span, _)| start <= span.end);
-        let (span, window) = found.ok_or_else(|| corrupt("a page lies outside its column"))?;
-        let range = start..span.end.min(start + length as u64);
-        if let Some(bytes) = window.get(&range) {
-            return Ok(bytes);
-        }
-        let kept = window
-            .get(&(start..window.end().max(start)))
-            .unwrap_or_default();
-        let end = range.end.max(start + self.step).min(span.end);
-        let fetched = self.stored.fetch(start + kept.len() as u64..end)?;
-        *window = Window {
-            start,
-            bytes: if kept.is_empty() {
-                fetched
-            } else {
-                [kept, fetched].concat().into()
-            },
-        };
-        Ok(window.bytes.slice(..(range.end - start) as usize))
+            .filter(|span| start <= span.range.end);
+        let span = found.ok_or_else(|| corrupt("a page lies outside its column"))?;
+        let end = span.range.end.min(start + length as u64);
+        span.get(start..end, &self.stored)
     }
 
     /// Counts the page at `start` before the library allocates what its header claims.
