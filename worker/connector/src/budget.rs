@@ -10,6 +10,8 @@ const MIB: u64 = 1 << 20;
 const BASE_MEMORY: u64 = 96 * MIB;
 /// What a task needs besides its records: input buffers, a batch on its way, and the parts of an upload.
 const TASK_OVERHEAD: u64 = 64 * MIB;
+/// For wider uploads and the next task's first reads, where a task has four times as much.
+const OVERLAP_MEMORY: u64 = 96 * MIB;
 const MIN_TASK_MEMORY: u64 = MIB;
 /// In one process, more than this is better spent on keeping finished runs.
 const MAX_LOCAL_TASK_MEMORY: u64 = 512 * MIB;
@@ -26,6 +28,8 @@ pub struct Budget {
     pub processes: usize,
     /// For each task's records.
     pub task_memory: usize,
+    /// For each thread's waits for S3 to pass while it computes.
+    pub overlap_memory: usize,
     /// For the runs that stay in memory between scan and write.
     pub run_memory: u64,
     /// `workers.taskSize`.
@@ -71,7 +75,8 @@ impl Budget {
             .max(1);
         let task_memory = (usable / threads as u64)
             .saturating_sub(TASK_OVERHEAD)
-            .max(MIN_TASK_MEMORY) as usize;
+            .max(MIN_TASK_MEMORY);
+        let overlap_memory = OVERLAP_MEMORY * u64::from(task_memory >= 4 * OVERLAP_MEMORY);
         let task_bytes = workers
             .task_size
             .as_ref()
@@ -81,7 +86,8 @@ impl Budget {
         Ok(Self {
             threads,
             processes: processes.max(1),
-            task_memory,
+            task_memory: (task_memory - overlap_memory) as usize,
+            overlap_memory: overlap_memory as usize,
             run_memory: 0,
             task_bytes,
         })
@@ -204,7 +210,8 @@ mod tests {
                 Budget::local(&workers).unwrap(),
                 Budget::pod(&workers).unwrap(),
             ] {
-                let tasks = budget.threads as u64 * (budget.task_memory as u64 + TASK_OVERHEAD);
+                let tasks = budget.threads as u64
+                    * ((budget.task_memory + budget.overlap_memory) as u64 + TASK_OVERHEAD);
                 assert!(
                     BASE_MEMORY + tasks + budget.run_memory < mebibytes * MIB,
                     "{budget:?}"

@@ -1,7 +1,5 @@
 //! Merges sorted streams. Records that tie come in the order of their streams.
 
-use std::panic::resume_unwind;
-
 use bulkload_base::error::Result;
 use bulkload_connector::record::{Record, Records, prefix};
 use bytes::Bytes;
@@ -29,35 +27,34 @@ impl Merge {
     pub fn new(mut streams: Vec<Blocks>, start: &[u8], memory: usize) -> Result<Self> {
         let fan_in = (memory / STREAM_MEMORY).clamp(MIN_FAN_IN, MAX_FAN_IN);
         let (mut next, mut scratch) = (0, Scratch::default());
+        // Neighbours only, to keep ties in order, and no more of them than it takes.
+        let count = |streams: usize| (fan_in / 2).min((streams + 1).saturating_sub(fan_in));
         while streams.len() > fan_in {
-            // Neighbours only, to keep ties in order, and no more of them than it takes.
-            let count = fan_in.min(streams.len() - fan_in + 1);
-            if next + count > streams.len() {
+            let own = count(streams.len());
+            if next + own > streams.len() {
                 // A file for each pass, so that the last one's is freed.
                 (next, scratch) = (0, Scratch::default());
             }
-            let merged = Self::open(streams.drain(next..next + count).collect(), start)?;
-            streams.insert(next, scratch.spill(merged.into_blocks())?.blocks());
+            let merged = Self::open(streams.drain(next..next + own).collect(), start)?;
+            let following = streams.len().min(next + count(streams.len() + 1));
+            let spill = std::thread::scope(|scope| {
+                scope.spawn(|| fetch_first_blocks(&mut streams[next..following]));
+                scratch.spill(merged.into_blocks())
+            })?;
+            streams.insert(next, spill.blocks());
             next += 1;
         }
         Self::open(streams, start)
     }
 
     fn open(mut streams: Vec<Blocks>, start: &[u8]) -> Result<Self> {
-        let last = streams
-            .pop()
-            .unwrap_or_else(|| Box::new(std::iter::empty()));
-        // Side by side, since each may wait for S3's first answer.
-        let cursors: Vec<_> = std::thread::scope(|scope| {
-            let others = streams
-                .into_iter()
-                .map(|blocks| scope.spawn(|| Cursor::open(blocks, start)));
-            let (others, last) = (others.collect_vec(), Cursor::open(last, start));
-            let opened = others
-                .into_iter()
-                .map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
-            opened.chain([last]).try_collect()
-        })?;
+        match streams.len() {
+            0 => streams.push(Box::new(std::iter::empty())),
+            1 => {}
+            _ => fetch_first_blocks(&mut streams),
+        }
+        let cursors = streams.into_iter().map(|it| Cursor::open(it, start));
+        let cursors: Vec<_> = cursors.try_collect()?;
         let mut merge = Self {
             tree: vec![0; cursors.len()],
             cursors,
@@ -150,6 +147,19 @@ impl Merge {
             (first, _) => first.is_some(),
         }
     }
+}
+
+/// Side by side, since each may wait for S3's first answer.
+fn fetch_first_blocks(streams: &mut [Blocks]) {
+    std::thread::scope(|scope| {
+        for blocks in streams {
+            scope.spawn(move || {
+                let mut rest = std::mem::replace(blocks, Box::new(std::iter::empty())).peekable();
+                rest.peek();
+                *blocks = Box::new(rest);
+            });
+        }
+    });
 }
 
 pub struct Until<'a> {

@@ -22,6 +22,7 @@ pub struct Limit {
 /// All that a [`Sorter`] has kept.
 pub struct Sorted {
     pub blocks: Blocks,
+    /// These two include what is past the limit.
     pub size: u64,
     pub records: u64,
 }
@@ -107,30 +108,39 @@ impl Sorter {
                 offset += record.size() as u64;
             }
         }
-        buffers.sort(&mut entries, 0);
-        if let Some(Limit { records, group_of }) = self.limit {
-            let (mut group, mut seen): (&[u8], u64) = (&[], 0);
-            entries.retain(|entry| {
-                let record = buffers.record(entry);
-                let previous = std::mem::replace(&mut group, group_of(record.key));
-                seen = if previous == group { seen + 1 } else { 1 };
-                if seen > records {
-                    self.size -= record.size() as u64;
-                    self.records -= 1;
-                }
-                seen <= records
-            });
-        }
-        let mut next = 0;
+        entries.sort_unstable_by_key(|entry| entry.prefix);
+        // Ties are sorted as the blocks are filled, so that each record comes from memory once.
+        let (limit, mut group, mut seen) = (self.limit, Vec::new(), 0);
+        let (mut next, mut fetched, mut sorted) = (0, 0, 0);
         Box::new(std::iter::from_fn(move || {
             let mut block = Vec::with_capacity(BLOCK_CAPACITY);
             while next < entries.len() && block.len() < BLOCK_BYTES {
-                if next % FETCH_AHEAD == 0 {
-                    buffers.fetch(&entries[next..entries.len().min(next + FETCH_AHEAD)]);
+                if fetched < entries.len().min(next + MIN_GROUP) {
+                    let end = entries.len().min(fetched + FETCH_AHEAD);
+                    buffers.fetch(&entries[fetched..end]);
+                    fetched = end;
+                }
+                if next == sorted {
+                    let rest = &mut entries[next..];
+                    let is_tied = |entry: &&Entry| entry.prefix == rest[0].prefix;
+                    let tied = rest.iter().take_while(is_tied).count();
+                    buffers.sort_ties(&mut rest[..tied], 0);
+                    sorted += tied;
                 }
                 let bytes = buffers.bytes(&entries[next]);
-                block.extend_from_slice(&bytes[..Record::at(bytes).size()]);
+                let record = Record::at(bytes);
                 next += 1;
+                if let Some(Limit { records, group_of }) = limit {
+                    if group_of(record.key) != group {
+                        group_of(record.key).clone_into(&mut group);
+                        seen = 0;
+                    }
+                    seen += 1;
+                    if seen > records {
+                        continue;
+                    }
+                }
+                block.extend_from_slice(&bytes[..record.size()]);
             }
             (!block.is_empty()).then(|| Ok(block.into()))
         }))
@@ -171,22 +181,21 @@ impl Buffers {
         std::hint::black_box(entries.iter().map(touch).fold(0, |sum, byte| sum ^ byte));
     }
 
-    /// Sorts eight bytes of the key at a time, so that nearly all comparisons stay inside `entries`.
-    fn sort(&self, entries: &mut [Entry], depth: usize) {
-        entries.sort_unstable_by_key(|entry| entry.prefix);
+    /// Takes entries whose keys agree up to eight bytes past `depth`. It sorts eight more at a time, so that nearly all
+    /// comparisons stay inside `entries`.
+    #[inline]
+    fn sort_ties(&self, entries: &mut [Entry], depth: usize) {
         let deeper = depth + 8;
-        for group in entries
-            .chunk_by_mut(|a, b| a.prefix == b.prefix)
-            .filter(|group| group.len() > 1)
-        {
-            if group.len() >= MIN_GROUP && deeper < MAX_DEPTH && self.load_prefixes(group, deeper) {
-                self.sort(group, deeper);
-            } else {
-                group.sort_unstable_by_key(|entry| {
-                    let record = self.record(entry);
-                    (record.key, record.ordinal, record.tie, entry.position)
-                });
+        if entries.len() >= MIN_GROUP && deeper < MAX_DEPTH && self.load_prefixes(entries, deeper) {
+            entries.sort_unstable_by_key(|entry| entry.prefix);
+            for tied in entries.chunk_by_mut(|a, b| a.prefix == b.prefix) {
+                self.sort_ties(tied, deeper);
             }
+        } else if entries.len() > 1 {
+            entries.sort_unstable_by_key(|entry| {
+                let record = self.record(entry);
+                (record.key, record.ordinal, record.tie, entry.position)
+            });
         }
     }
 

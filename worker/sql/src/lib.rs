@@ -45,6 +45,7 @@ pub use self::{
     condition::Condition,
     dataflow::{Dataflow, MAX_ROUNDS, Node},
     failure::{BadRows, query_error},
+    functions::with_one_nan,
     mapper::{Mapper, Output, TableOutput},
     mapping::Mapping,
     query::Query,

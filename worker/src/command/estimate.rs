@@ -174,6 +174,7 @@ fn file_bytes(layout: &dyn Layout, records: Sorter, memory: usize) -> Result<u64
         folder: &layout.folder(),
         number: 1,
         samples: 0,
+        is_base: false,
     };
     let written = layout.write(
         &mut Merge::new(vec![records.finish(memory)?.blocks], &[], memory)?.until(None),

@@ -26,7 +26,11 @@ use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
-pub use self::{reader::Reader, s3::PART_BYTES, writer::Writer};
+pub use self::{
+    reader::Reader,
+    s3::{PART_BYTES, Uploads},
+    writer::Writer,
+};
 
 /// An entry of a listing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

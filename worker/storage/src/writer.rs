@@ -9,7 +9,8 @@ pub(super) trait Upload: Send {
     fn finish(self: Box<Self>) -> Result<()>;
 }
 
-/// Buffers by itself, up to about 24 MiB for a large S3 object. The object is whole only after [`Writer::finish`].
+/// Buffers by itself, up to about 24 MiB for a large S3 object. The object is whole only after [`Writer::finish`],
+/// or later under [`super::Uploads::behind`].
 pub struct Writer {
     upload: Box<dyn Upload>,
     place: String,

@@ -168,7 +168,14 @@ fn write(round: &Round, input: &Path) -> Readings {
     ]
 }
 
+/// Lets the server compile what a load runs.
+pub fn warm_up(round: &Round) {
+    let table = Table::create(EVENTS);
+    table.events_spec(&round.workload.events().folder).run();
+}
+
 fn load(round: &Round) -> Readings {
+    warm_up(round);
     let table = Table::create(EVENTS);
     let load = table.events_spec(&round.workload.events().folder);
     let readings = timed_with_server("cassandra", || load.run());

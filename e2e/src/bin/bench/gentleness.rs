@@ -108,10 +108,7 @@ fn on_cassandra(round: &Round, measure: fn(Subject) -> Readings) -> Readings {
     measure(Subject {
         round,
         parts: &["cassandra"],
-        warm_up: &|| {
-            let other = cassandra::Table::create(cassandra::EVENTS);
-            other.events_spec(&round.workload.events().folder).run();
-        },
+        warm_up: &|| cassandra::warm_up(round),
         table: &table.name,
         load,
         writer,

@@ -116,6 +116,41 @@ fn syncing_an_hbase_table_sends_only_what_has_changed() {
 }
 
 #[test]
+fn a_first_sync_of_hbase_lifts_a_ttl_that_an_application_has_set() {
+    let table = Table::new(&["f"]);
+    table.write(&[Mutation::put("0").set("f:v", "old").ttl(3_600_000)]);
+    let expiring = table.scan()[0].timestamp;
+    let report = loading(&table, json!({"mode": "sync"}), 0..1, "old").run();
+    assert_eq!(fates(&report), [0, 0, 0, 1]);
+    assert!(table.scan()[0].timestamp > expiring);
+}
+
+#[test]
+fn hbase_compacts_the_differences_and_leaves_a_first_syncs_file_alone() {
+    let table = Table::new(&["f"]);
+    let load = loading(&table, json!({"mode": "sync"}), 0..100, "old");
+    for day in 0..4 {
+        set_rows(&load, day..100, |_| "old");
+        load.run();
+    }
+    let files_below = |count: usize| {
+        let pause = |_: &usize| std::thread::sleep(std::time::Duration::from_millis(100));
+        let mut counts = (0..1200).map(|_| table.store_files()).inspect(pause);
+        counts.find(|files| *files < count).expect("it compacts")
+    };
+    table.allow_compaction();
+    assert_eq!(
+        (files_below(4), table.cells()),
+        (2, cells(3..100, &["v"], "old"))
+    );
+    table.compact();
+    assert_eq!(
+        (files_below(2), table.cells()),
+        (1, cells(3..100, &["v"], "old"))
+    );
+}
+
+#[test]
 fn syncing_a_cassandra_table_sends_only_what_has_changed() {
     let keyspace = Cassandra::v4().keyspace();
     keyspace.query("CREATE TABLE $ks.t (k int, n int, v text, stale text, PRIMARY KEY (k, n))");
@@ -127,7 +162,7 @@ fn an_unchanged_row_neither_keeps_an_old_ttl_nor_misses_a_new_one() {
     let (table, keyspace) = (Table::new(&["f"]), Cassandra::v5().keyspace());
     keyspace.query("CREATE TABLE $ks.t (k text PRIMARY KEY, v text)");
     let load = project(json!({})).with("t.csv", "k,v\na,1\n");
-    // With `verify: full` the live table is read, which in HBase does not show a cell's TTL.
+    // With `verify: full` the live table is read.
     for (ttl, verify, is_sent) in [
         (Some(5000), "sample", true),
         (Some(5000), "sample", true),

@@ -104,6 +104,11 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// At the start, that is: whether the task's key range has had no rows.
+    pub fn has_no_baseline(&self) -> bool {
+        self.old.key.is_empty()
+    }
+
     /// The books of all the run's records, sent or not.
     pub fn finish(self) -> Result<Written> {
         self.resolver.finish()

@@ -48,10 +48,7 @@ pub struct TableBooks {
 impl TableBooks {
     /// The `rows` of `expect`.
     pub fn row_count(&self, table: &BoundTable) -> u64 {
-        let is_tallied = table
-            .comparison
-            .is_some_and(|comparison| !comparison.keeps_others);
-        if is_tallied {
+        if table.is_replaced() {
             self.tally.rows()
         } else {
             self.written
@@ -65,10 +62,7 @@ async fn guard(context: &Context, cut: &Cut, index: usize, books: &TableBooks) -
     if action == Action::Diff || action.is_rollback() {
         return Ok(());
     }
-    if table
-        .comparison
-        .is_some_and(|comparison| !comparison.keeps_others)
-    {
+    if table.is_replaced() {
         guards::check_deleted(&table.spec, books.tally)?;
     }
     let mut previous_rows = cut.past(index).previous_rows;

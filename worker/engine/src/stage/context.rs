@@ -53,6 +53,12 @@ impl BoundTable {
             .is_some_and(|comparison| comparison.writes_version)
     }
 
+    /// Whether the run decides all of the table's rows, and tallies them.
+    pub fn is_replaced(&self) -> bool {
+        self.comparison
+            .is_some_and(|comparison| !comparison.keeps_others)
+    }
+
     /// Compiles the tables' SELECTs. `sinks` are by target.
     pub async fn all(
         request: &Request,

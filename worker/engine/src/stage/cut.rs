@@ -7,7 +7,7 @@ use std::{
 
 use bulkload_base::{
     compute::blocking,
-    error::{At, Error, Reason, Result},
+    error::{At, Result},
 };
 use bulkload_connector::sink::{ServerRange, Times};
 use bulkload_shuffle::{Run, Slice};
@@ -116,7 +116,7 @@ pub async fn run(context: &Arc<Context>) -> Result<Cut> {
     along(context, server_ranges_of).await
 }
 
-/// `server ranges_of` gives a table's server ranges as they are when it is called.
+/// `server_ranges_of` gives a table's server ranges as they are when it is called.
 pub async fn along(
     context: &Arc<Context>,
     server_ranges_of: impl AsyncFn(usize) -> Result<Vec<ServerRange>>,
@@ -161,44 +161,26 @@ pub async fn along(
         let Some(version) = &plan.restores else {
             continue;
         };
-        let gone = || {
-            Error::new(
-                Reason::CorruptStaging,
-                format!("the version {:?} is gone", version.name),
-            )
-            .at(&plan.place)
-        };
-        let parts = context
-            .versions(index)
-            .find(&version.key)
-            .await?
-            .ok_or_else(gone)?
-            .parts;
         mapped[index] = version.mapped;
-        for part in parts {
-            weights[index].add(&part.rows);
-            shuffled_bytes += part.rows.size();
-            restored.push((index, [Some(part.rows)]));
+        for run in context
+            .versions(index)
+            .rows(version)
+            .await
+            .at(&plan.place)?
+        {
+            weights[index].add(&run);
+            shuffled_bytes += run.size();
+            restored.push((index, [Some(run)]));
         }
     }
 
     let (mut tasks, mut pasts, mut baselines) = (Vec::new(), Vec::new(), Vec::new());
     for (index, (table, weights)) in context.tables.iter().zip(weights).enumerate() {
         let plan = &context.plan.tables[index];
-        if let Some(catalog) = table
-            .sink
-            .clone()
-            .catalog()
-            .filter(|_| plan.table.spec.create && context.plan.loads)
-        {
-            let size = (TASKS_PER_REGION * budget.task_size(shuffled_bytes))
-                .max(weights.bytes() / MAX_REGIONS);
-            let starts = ranges::starts(weights.clone(), size);
-            catalog
-                .create(&plan.table, &starts)
-                .await
-                .at(&table.place)?;
-        }
+        let size = budget.task_size(shuffled_bytes);
+        create_if_asked(context, index, &weights, size)
+            .await
+            .at(&table.place)?;
         let has_own_times = table
             .layout
             .timeline()
@@ -231,7 +213,7 @@ pub async fn along(
             table.mapping.lanes(),
             &server_ranges,
             weights,
-            budget.task_size(shuffled_bytes),
+            size,
         ));
         for task in &mut tasks[first..] {
             let states = |version: &Version| {
@@ -279,6 +261,24 @@ pub async fn along(
         baselines,
     };
     document::commit(&Cut::location(root), cut).await
+}
+
+/// Splits a new table by the keys that it is about to get.
+async fn create_if_asked(
+    context: &Context,
+    table: usize,
+    weights: &Weights,
+    task_size: u64,
+) -> Result<()> {
+    let planned = &context.plan.tables[table].table;
+    let catalog = context.tables[table].sink.clone().catalog();
+    let Some(catalog) = catalog.filter(|_| planned.spec.create && context.plan.loads) else {
+        return Ok(());
+    };
+    let size = (TASKS_PER_REGION * task_size).max(weights.bytes() / MAX_REGIONS);
+    catalog
+        .create(planned, &ranges::starts(weights.clone(), size))
+        .await
 }
 
 /// A table's tasks, with no slices yet.

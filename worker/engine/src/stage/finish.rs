@@ -2,8 +2,8 @@
 
 use bulkload_base::error::Result;
 use bulkload_crds::{Mode, protocol::FAILURE_SUFFIX};
-use bulkload_storage::document;
-use futures::TryStreamExt;
+use bulkload_storage::{Location, document};
+use futures::{TryStreamExt, future::try_join_all};
 use itertools::Itertools;
 
 use super::{
@@ -155,9 +155,9 @@ pub async fn keep_files(context: &Context, cut: &Cut) -> Result<Report> {
                 .to_string(),
         );
     }
-    for folder in ["scan", "rounds", "write", "lookups"] {
-        context.root.child(folder).remove_folder().await?;
-    }
-    Lease::location(&context.root).remove().await?;
+    let folders = ["scan", "rounds", "write", "lookups"].map(|name| context.root.child(name));
+    let lease = Lease::location(&context.root);
+    let removed = try_join_all(folders.iter().map(Location::remove_folder));
+    tokio::try_join!(removed, lease.remove())?;
     Ok(report)
 }

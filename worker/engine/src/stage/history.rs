@@ -15,6 +15,7 @@ use bulkload_storage::names::attempt_name;
 use chrono::Utc;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
 
 use super::{
     Context, Request,
@@ -128,10 +129,10 @@ pub fn origin(request: &Request, caller: &Caller<'_>, table: &bulkload_crds::Tab
     }
 }
 
-/// What the ledger alone says against loading a table.
+/// What the ledger alone says against loading a table. `input` keeps the input's digest for the next.
 pub async fn skip(
     (request, caller): (&Request, &Caller<'_>),
-    execution: &Execution,
+    (execution, input): (&Execution, &OnceCell<Option<String>>),
     PlannedTable {
         spec: table,
         write_time,
@@ -164,13 +165,13 @@ pub async fn skip(
         .filter(|entry| entry.origin.spec == origin.spec && has_same_rejects(entry))
     {
         // Under another name, the same spec may well be meant for new input.
-        let input = async || {
-            Ok::<_, Error>(listing::digest_of(
-                &listing::now(request, execution.started).await?,
-            ))
+        let list = || async {
+            let listing = listing::now(request, execution.started).await?;
+            Ok::<_, Error>(listing::digest_of(&listing))
         };
         if entry.bulk_load == request.name
-            || (entry.origin.input.is_some() && entry.origin.input == input().await?)
+            || (entry.origin.input.is_some()
+                && entry.origin.input == *input.get_or_try_init(list).await?)
         {
             return Ok(Some(Skip::loaded(entry)));
         }

@@ -39,27 +39,21 @@ mod request;
 pub mod round;
 pub mod scan;
 mod scan_check;
+mod share;
 pub mod summary;
 pub mod sweep;
 pub mod tasks;
 pub mod write;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
-use bulkload_base::{
-    compute::blocking,
-    error::{Error, Result},
-};
+use bulkload_base::error::{Error, Result};
 use bulkload_crds::protocol::{Half, Stage};
-use futures::{StreamExt, stream};
-use indicatif::ProgressBar;
 
 pub use self::{
     context::{BoundTable, Context},
     request::{Connectors, Request},
+    share::Share,
 };
 use self::{cut::Cut, round::RoundCut};
 use crate::report::Report;
@@ -114,7 +108,7 @@ pub async fn perform(
     }
     let cut = Cut::read(&context.root).await?;
     match stage {
-        Stage::Write => write::run(context, &cut, &share(cut.write_pods)?).await?,
+        Stage::Write => write::run(context, &share(cut.write_pods)?, cut.into()).await?,
         Stage::Load => load::load(context, &cut, &share(cut.load_pods)?).await?,
         Stage::Verify => load::verify(context, &cut, &share(cut.load_pods)?).await?,
         Stage::Clean if context.plan.loads => {
@@ -133,62 +127,4 @@ pub async fn perform(
         _ => return Err(Error::internal(format!("{stage} does not follow plan"))),
     }
     Ok(Progress::Nothing)
-}
-
-/// The part of a stage's tasks that this process does.
-#[derive(Clone)]
-pub struct Share {
-    pub index: usize,
-    pub of: usize,
-    /// Counts tasks.
-    pub progress: ProgressBar,
-}
-
-impl Share {
-    fn tasks(&self, count: usize) -> Vec<usize> {
-        let tasks: Vec<_> = (self.index..count).step_by(self.of.max(1)).collect();
-        self.progress.set_length(tasks.len() as u64);
-        tasks
-    }
-
-    /// Runs `work` on compute threads. A failure stops the later tasks, and the earliest task's is the one returned,
-    /// so the same input gives the same error.
-    async fn compute(
-        &self,
-        context: &Arc<Context>,
-        count: usize,
-        work: impl Fn(&Context, usize, &dyn Fn() -> bool) -> Result<()> + Clone + Send + 'static,
-    ) -> Result<()> {
-        let first_failure = Arc::new(AtomicUsize::new(usize::MAX));
-        let running = stream::iter(self.tasks(count)).map(|task| {
-            let (context, first_failure, work) =
-                (context.clone(), first_failure.clone(), work.clone());
-            async move {
-                let failures = first_failure.clone();
-                let result = blocking(move || {
-                    let is_moot = || failures.load(Relaxed) < task;
-                    if is_moot() {
-                        Ok(())
-                    } else {
-                        work(&context, task, &is_moot)
-                    }
-                });
-                let error = result
-                    .await
-                    .err()
-                    .inspect(|_| _ = first_failure.fetch_min(task, Relaxed));
-                self.progress.inc(1);
-                error.map(|error| (task, error))
-            }
-        });
-        let errors: Vec<_> = running
-            .buffer_unordered(context.request.budget.threads)
-            .collect()
-            .await;
-        errors
-            .into_iter()
-            .flatten()
-            .min_by_key(|(task, _)| *task)
-            .map_or(Ok(()), |(_, error)| Err(error))
-    }
 }

@@ -229,11 +229,13 @@ async fn find_or_make(request: Request, caller: Caller<'_>) -> Result<Planned> {
                     receipt: receipt.clone(),
                 });
             }
+            let input = Default::default();
             for ((skip, table), ledger) in skips.iter_mut().zip(&described.tables).zip(&ledgers) {
                 *skip = match ledger {
                     _ if is_in_receipt(ledger) => Some(Skip::loaded("an earlier run")),
                     Some(ledger) => {
-                        history::skip((&request, &caller), &execution, table, ledger).await?
+                        history::skip((&request, &caller), (&execution, &input), table, ledger)
+                            .await?
                     }
                     None => skip.take(),
                 };

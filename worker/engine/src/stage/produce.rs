@@ -46,18 +46,15 @@ impl Product {
             .filter(|(_, sorter)| sorter.size() > 0)
         {
             let marks = marks(tasks, sorter.size(), total);
-            let Sorted {
-                blocks,
-                size,
-                records,
-            } = sorter.finish(memory)?;
-            if size > 0 {
-                let path = format!("{folder}/input-{lane}.run");
-                let run = context.runs.write(&path, size, blocks, marks, &|key| {
-                    context.flow.route_of(lane, key)
-                })?;
-                product.inputs.push((lane, run, records));
-            }
+            let (Sorted { blocks, size, .. }, mut records) = (sorter.finish(memory)?, 0);
+            let blocks = blocks.inspect(|block| {
+                records += block.as_ref().map_or(0, |it| records_in(it).count() as u64);
+            });
+            let path = format!("{folder}/input-{lane}.run");
+            let run = context.runs.write(&path, size, blocks, marks, &|key| {
+                context.flow.route_of(lane, key)
+            })?;
+            product.inputs.push((lane, run, records));
         }
         for (index, (output, table)) in output.tables.into_iter().zip(&context.tables).enumerate() {
             let mut own = TableProduct::default();

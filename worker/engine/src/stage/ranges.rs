@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// A server range is cut into more files than this only to keep them under [`MAX_RANGE_BYTES`]: a store of 16 files makes
 /// HBase hold back its flushes.
-const FILES_PER_SHARD: u64 = 6;
+const FILES_PER_SERVER_RANGE: u64 = 6;
 const MAX_RANGE_BYTES: u64 = 8 << 30;
 const SAMPLES_PER_RUN: usize = 256;
 
@@ -76,7 +76,7 @@ pub fn choose(
         );
         let total: u64 = own.iter().map(|(_, bytes)| bytes).sum();
         let parts = ((total + size / 2) / size)
-            .clamp(1, FILES_PER_SHARD)
+            .clamp(1, FILES_PER_SERVER_RANGE)
             .max(total.div_ceil(MAX_RANGE_BYTES));
         let open = |start: &[u8], before: usize| Range {
             start: start.to_vec(),
@@ -203,7 +203,7 @@ mod tests {
         let runs = vec![run((0..=60).map(|number| format!("{number:02}"))); 40];
         assert_eq!(
             choose(&server_ranges(&[""]), weights(&runs), 1).len(),
-            FILES_PER_SHARD as usize
+            FILES_PER_SERVER_RANGE as usize
         );
     }
 

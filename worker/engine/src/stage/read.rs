@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use super::rejects::{BadRecord, RejectLog};
 
 /// How far small splits are fetched ahead. A request takes as long as reading some MB.
-const SPLITS_AHEAD: usize = 32;
+const SPLITS_AHEAD: usize = 64;
 const BYTES_AHEAD: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -135,7 +135,7 @@ impl<'a> Reader<'a> {
             }
             self.counts.read += rows + chunk.skipped + unparsed;
             let mut batch = Batch {
-                rows: chunk.rows,
+                rows: sql::with_one_nan(chunk.rows),
                 read: self.counts.read,
                 bad: self.log.count() + unparsed,
                 reader: &*reader,

@@ -19,6 +19,7 @@ use super::{
     produce::Product,
     ranges::{self, Weights},
     scan_check::{self, CheckedScan},
+    share::Running,
 };
 use crate::report::RoundReport;
 
@@ -249,16 +250,9 @@ pub async fn run(
     cut: &RoundCut,
     share: &Share,
 ) -> Result<()> {
-    let tasks = cut.tasks.clone();
-    let work = move |context: &Context, number, _: &dyn Fn() -> bool| {
-        let (root, location) = (
-            &context.root,
-            context.root.child(manifest_path(round, number)),
-        );
-        if root.block_on(location.head())?.is_some() {
-            return Ok(());
-        }
-        let task: RoundTask = root.block_on(tasks.get(root, number))?;
+    let count = cut.tasks.count();
+    let work = move |context: &Context, task: RoundTask, running: &Running| {
+        running.await_core();
         let inputs = task.slices.iter().enumerate().map(|(input, slices)| {
             let ((start, end), runs, slices) =
                 (task.range(input), context.runs.clone(), slices.clone());
@@ -278,17 +272,16 @@ pub async fn run(
                 broadcast: task.broadcast,
             },
         )?;
-        let folder = format!("rounds/{round}/{number}-{}", attempt_name());
-        let manifest = RoundManifest {
+        let folder = format!("rounds/{round}/{}-{}", running.number, attempt_name());
+        Ok(RoundManifest {
             read: context.flow.nodes[task.node]
                 .lanes
                 .clone()
                 .zip(read)
                 .collect(),
-            product: Product::store(context, mapper.finish()?, &folder, tasks.count())?,
-        };
-        root.block_on(document::commit(&location, manifest))
-            .map(drop)
+            product: Product::store(context, mapper.finish()?, &folder, count)?,
+        })
     };
-    share.compute(context, cut.tasks.count(), work).await
+    let tasks = (&cut.tasks, |task| manifest_path(round, task));
+    share.compute(context, tasks, work).await
 }

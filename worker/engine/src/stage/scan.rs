@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bulkload_base::error::{Error, Reason, Result};
 use bulkload_connector::source::Extent;
 use bulkload_sql::Mapper;
-use bulkload_storage::{Location, document, names::attempt_name};
+use bulkload_storage::{Location, names::attempt_name};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
     read::{Batch, Counts, Reader, fetched_ahead},
     rejects,
     rejects::{RejectLog, Rejected},
+    share::Running,
     tasks::ScanTask,
 };
 
@@ -31,9 +32,16 @@ pub struct ScanManifest {
 }
 
 pub async fn run(context: &Arc<Context>, share: &Share) -> Result<()> {
-    share
-        .compute(context, context.plan.scan_tasks.count(), scan_and_commit)
-        .await
+    let work = |context: &Context, task, running: &Running| match scan(context, &task, running) {
+        Err(error)
+            if is_guess(&task) && matches!(error.reason, Reason::BadInput | Reason::BadRecords) =>
+        {
+            Ok(ScanManifest::default())
+        }
+        other => other,
+    };
+    let tasks = (&context.plan.scan_tasks, manifest_path);
+    share.compute(context, tasks, work).await
 }
 
 pub fn manifest_path(task: usize) -> String {
@@ -47,35 +55,21 @@ pub fn rejects_location(context: &Context, task: usize) -> Location {
         .child(format!("{task:06}.jsonl"))
 }
 
-fn scan_and_commit(context: &Context, number: usize, is_moot: &dyn Fn() -> bool) -> Result<()> {
-    let (root, location) = (&context.root, context.root.child(manifest_path(number)));
-    if root.block_on(location.head())?.is_some() {
-        return Ok(());
-    }
-    let task: ScanTask = root.block_on(context.plan.scan_tasks.get(root, number))?;
-    let manifest = match scan(context, number, &task, is_moot) {
-        Err(error)
-            if is_guess(&task) && matches!(error.reason, Reason::BadInput | Reason::BadRecords) =>
-        {
-            ScanManifest::default()
-        }
-        other => other?,
-    };
-    root.block_on(document::commit(&location, manifest))
-        .map(drop)
-}
-
 fn is_guess(task: &ScanTask) -> bool {
     task.splits.iter().any(|split| split.guesses_start)
 }
 
 /// Blocks.
-pub fn scan(
-    context: &Context,
-    number: usize,
-    task: &ScanTask,
-    is_moot: &dyn Fn() -> bool,
-) -> Result<ScanManifest> {
+pub(super) fn scan(context: &Context, task: &ScanTask, running: &Running) -> Result<ScanManifest> {
+    // A server would give up on a scan that is opened and then left waiting.
+    if task
+        .splits
+        .first()
+        .is_none_or(|split| split.bytes.is_none())
+    {
+        running.await_core();
+    }
+    let number = running.number;
     let folder = format!("scan/{number}-{}", attempt_name());
     let unnumbered = is_guess(task).then(|| format!("{folder}/rejects.jsonl"));
     let log = unnumbered.as_ref().map_or_else(
@@ -99,13 +93,13 @@ pub fn scan(
     }
     for (split, number) in fetched_ahead(input, &task.splits).zip(task.first_split..) {
         let map = |batch: &mut Batch<'_>| {
-            batch
-                .map(&mut mapper, task.source, number)
-                .map(|()| !is_moot())
+            running.await_core();
+            batch.map(&mut mapper, task.source, number)?;
+            Ok(!running.is_moot())
         };
         match reader.read(&split?, rejects::most_allowed(limits), map)? {
             Some(whole) => extent = whole,
-            None if is_moot() => return Err(Error::internal("an earlier task has failed")),
+            None if running.is_moot() => return Err(Error::internal("an earlier task has failed")),
             None => break,
         }
     }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Context, FETCHES, produce::Product, rejects, rejects::Rejected, scan, scan::ScanManifest,
-    tasks::ScanTask,
+    share::Running, tasks::ScanTask,
 };
 use crate::report::SourceReport;
 
@@ -53,9 +53,10 @@ pub async fn scan(
     let (mut sources, mut manifests, mut rejected) =
         (sources.collect_vec(), Vec::new(), Rejected::default());
     let fetch = |number| async move {
-        let manifest: ScanManifest =
-            document::read(&root.child(scan::manifest_path(number))).await?;
-        Ok::<_, Error>((number, tasks.get::<ScanTask>(root, number).await?, manifest))
+        let location = root.child(scan::manifest_path(number));
+        let (manifest, task): (ScanManifest, ScanTask) =
+            tokio::try_join!(document::read(&location), tasks.get(root, number))?;
+        Ok::<_, Error>((number, task, manifest))
     };
     let mut fetched = stream::iter(0..tasks.count()).map(fetch).buffered(FETCHES);
     let (mut end, mut lines_before) = (0, 0);
@@ -76,7 +77,8 @@ pub async fn scan(
                     }),
                 );
                 path = format!("scan/{number}-again.json");
-                let again = blocking(move || scan::scan(&shared, number, &task, &|| false)).await?;
+                let again =
+                    blocking(move || scan::scan(&shared, &task, &Running::alone(number))).await?;
                 manifest = document::commit(&root.child(&path), again).await?;
             }
             Some(split) if split.guesses_start => {

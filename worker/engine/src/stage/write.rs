@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Context, FETCHES, Share,
     cut::{Cut, WriteTask},
+    share::Running,
 };
 use crate::{
     compare::{Comparison, Difference, Sends, Tally, Walk, live_states},
@@ -59,46 +60,38 @@ pub struct WriteManifest {
     pub files: Vec<(String, StoreFile)>,
 }
 
-pub async fn run(context: &Arc<Context>, cut: &Cut, share: &Share) -> Result<()> {
-    let (tasks, shared) = (cut.write_tasks.clone(), Arc::new(cut.clone()));
-    let work = move |context: &Context, number, _: &dyn Fn() -> bool| {
-        let (root, location) = (&context.root, manifest_location(&context.root, number));
-        if root.block_on(location.head())?.is_none() {
-            let mut task: WriteTask = root.block_on(tasks.get(root, number))?;
-            let manifest = match write(context, &shared, number, &task) {
-                Err(error)
-                    if error.reason == Reason::CorruptStaging && task.states.take().is_some() =>
-                {
-                    let manifest = write(context, &shared, number, &task);
-                    manifest.map(|manifest| WriteManifest {
-                        met_damage: true,
-                        ..manifest
-                    })
-                }
-                written => written,
-            };
-            let manifest = manifest.at(&context.tables[task.table].place)?;
-            tracing::info!(
-                task = number,
-                rows = manifest.written + manifest.merged,
-                "wrote"
-            );
-            root.block_on(document::commit(&location, manifest))?;
-        }
-        Ok(())
+pub async fn run(context: &Arc<Context>, share: &Share, cut: Arc<Cut>) -> Result<()> {
+    let tasks = cut.write_tasks.clone();
+    let work = move |context: &Context, mut task: WriteTask, running: &Running| {
+        running.await_core();
+        let manifest = match write(context, &cut, running.number, &task) {
+            Err(error)
+                if error.reason == Reason::CorruptStaging && task.states.take().is_some() =>
+            {
+                write(context, &cut, running.number, &task).map(|manifest| WriteManifest {
+                    met_damage: true,
+                    ..manifest
+                })
+            }
+            written => written,
+        };
+        let manifest = manifest.at(&context.tables[task.table].place)?;
+        let rows = manifest.written + manifest.merged;
+        tracing::info!(task = running.number, rows, "wrote");
+        Ok(manifest)
     };
-    share.compute(context, cut.write_tasks.count(), work).await
+    share.compute(context, (&tasks, manifest_path), work).await
 }
 
-pub fn manifest_location(root: &Location, task: usize) -> Location {
-    root.child(format!("write/{task}.json"))
+fn manifest_path(task: usize) -> String {
+    format!("write/{task}.json")
 }
 
 pub(super) fn manifests(
     root: &Location,
     tasks: Vec<usize>,
 ) -> stream::BoxStream<'_, Result<WriteManifest>> {
-    let read = move |task| async move { document::read(&manifest_location(root, task)).await };
+    let read = move |task| async move { document::read(&root.child(manifest_path(task))).await };
     Box::pin(stream::iter(tasks).map(read).buffered(FETCHES))
 }
 
@@ -218,6 +211,7 @@ fn write(context: &Context, cut: &Cut, number: usize, task: &WriteTask) -> Resul
         .comparison
         .map(|comparison| walk(context, cut, task, comparison))
         .transpose()?;
+    let is_base = table.writes_version() && walk.as_ref().is_some_and(Walk::has_no_baseline);
     let mut kept_rows = None;
     if let Some(walk) = walk
         .as_mut()
@@ -299,6 +293,7 @@ fn write(context: &Context, cut: &Cut, number: usize, task: &WriteTask) -> Resul
             folder: &folder,
             number: range.number,
             samples: task.samples,
+            is_base,
         };
         let written = table.layout.write(&mut *records, &output)?;
         manifest.expired += written.expired;

@@ -12,12 +12,12 @@ mod sample;
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use arrow::datatypes::SchemaRef;
-use bulkload_base::error::{Error, Result};
+use bulkload_base::error::{Error, Reason, Result};
 use bulkload_crds::{Nulls, Table};
 use bulkload_shuffle::Run;
 use bulkload_storage::{Location, document};
 use chrono::{DateTime, Utc};
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::try_join_all};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -96,6 +96,18 @@ impl Versions {
         document::find_intact(&self.folder.child(self.path(key, MANIFEST))).await
     }
 
+    /// The runs that a rollback loads from.
+    pub async fn rows(&self, Summary { key, name, .. }: &Summary) -> Result<Vec<Run>> {
+        let gone = || {
+            Error::new(
+                Reason::CorruptStaging,
+                format!("the version {name:?} is gone"),
+            )
+        };
+        let parts = self.find(key).await?.ok_or_else(gone)?.parts;
+        Ok(parts.into_iter().map(|part| part.rows).collect())
+    }
+
     pub async fn commit(&self, version: Version) -> Result<()> {
         document::commit(
             &self.folder.child(self.path(&version.summary.key, MANIFEST)),
@@ -113,14 +125,12 @@ impl Versions {
 
     /// Those that the table has had most recently come first.
     pub async fn list(&self, ledger: &Ledger) -> Result<Vec<Summary>> {
-        let mut versions = Vec::new();
-        for key in keys(&self.folder, |path| {
-            path.ends_with(&format!("/{}/{MANIFEST}", self.table))
-        })
-        .await?
-        {
-            versions.extend(self.find(&key).await?.map(|version| version.summary));
-        }
+        let objects: Vec<_> = self.folder.list().try_collect().await?;
+        let own = format!("/{}/{MANIFEST}", self.table);
+        let manifests = objects.iter().filter(|object| object.key.ends_with(&own));
+        let manifests = manifests.map(|it| self.folder.at(&it.key)).collect_vec();
+        let versions = try_join_all(manifests.iter().map(document::find_intact::<Summary>));
+        let mut versions = versions.await?.into_iter().flatten().collect_vec();
         let loaded = |version: &Summary| {
             let has_it =
                 |entry: &Entry| entry.is_finished && entry.version.as_ref() == Some(&version.key);
@@ -224,16 +234,4 @@ pub async fn sweep(staging: &Staging) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The executions with an object whose path is wanted.
-async fn keys(folder: &Location, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
-    let objects: Vec<_> = folder.list().try_collect().await?;
-    let paths = objects
-        .iter()
-        .map(|object| &object.key[folder.key().len()..])
-        .filter(|path| is_wanted(path));
-    Ok(paths
-        .filter_map(|path| Some(path.split_once('/')?.0.to_owned()))
-        .collect())
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::{
-    array::{ArrayRef, ArrowNativeTypeOp, AsArray},
+    array::{ArrayRef, ArrowNativeTypeOp, AsArray, RecordBatch, RecordBatchOptions},
     datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type},
 };
 use datafusion::{
@@ -36,8 +36,8 @@ impl Canonical {
 
     pub fn apply(self, values: &ArrayRef) -> ArrayRef {
         let values = match values.data_type() {
-            DataType::Float32 => with_one_nan::<Float32Type>(values, f32::NAN),
-            DataType::Float64 => with_one_nan::<Float64Type>(values, f64::NAN),
+            DataType::Float32 => replace_nans::<Float32Type>(values, f32::NAN),
+            DataType::Float64 => replace_nans::<Float64Type>(values, f64::NAN),
             _ => values.clone(),
         };
         match self {
@@ -47,7 +47,15 @@ impl Canonical {
     }
 }
 
-fn with_one_nan<T: ArrowPrimitiveType>(values: &ArrayRef, nan: T::Native) -> ArrayRef {
+/// A source's rows. A NaN that was stored with a sign would compare as less than any number.
+pub fn with_one_nan(rows: RecordBatch) -> RecordBatch {
+    let columns = rows.columns().iter().map(|it| Canonical::Value.apply(it));
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+    RecordBatch::try_new_with_options(rows.schema(), columns.collect(), &options)
+        .expect("the types and lengths are as they were")
+}
+
+fn replace_nans<T: ArrowPrimitiveType>(values: &ArrayRef, nan: T::Native) -> ArrayRef {
     let floats = values.as_primitive::<T>();
     let is_nan = |value: T::Native| value.partial_cmp(&value).is_none();
     let is_other = |value: &T::Native| is_nan(*value) && value.is_ne(nan);

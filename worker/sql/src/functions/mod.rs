@@ -20,7 +20,7 @@ use datafusion::{
 
 pub use self::{
     bytes::binary_concatenation,
-    canonical::Canonical,
+    canonical::{Canonical, with_one_nan},
     checked::Checked,
     guard::Guard,
     rounded::{Rounded, per_second, scale},

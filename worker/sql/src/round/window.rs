@@ -1,11 +1,15 @@
 //! Window functions with one PARTITION BY and ORDER BY. Rows that tie come in source order.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    iter::repeat_n,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use arrow::{
+    array::{ArrayRef, UInt64Array},
     datatypes::{Field, Schema},
     record_batch::RecordBatch,
 };
@@ -116,6 +120,18 @@ impl Window {
                 keys: Some(hidden.keys.clone()),
             })
         };
+        // The reader has counted them, and the operator is slow on many small partitions.
+        if self.only_numbers_rows {
+            while let Some(batch) = reader.next()? {
+                let hidden = Hidden::at(&batch, width);
+                let numbers: UInt64Array = hidden.ranks.unary(|rank| rank + 1);
+                let numbers = repeat_n(Arc::new(numbers) as ArrayRef, self.functions.len());
+                let columns = batch.columns().iter().cloned().chain(numbers);
+                let named = columns.map(|column| ("", column));
+                take(RecordBatch::try_from_iter(named).map_err(Error::internal)?)?;
+            }
+            return reader.finish();
+        }
         let open = {
             let (reader, finished) = (reader.clone(), finished.clone());
             move || {

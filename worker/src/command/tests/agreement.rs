@@ -13,6 +13,7 @@ fn project() -> Project {
     Project::new(types.clone())
         .file("t/a.csv", &csv("1,7,0,1e17,2026-01-01 12:00:00\n2,8,5,1,2026-01-02 12:00:00\n3,8,2,1,2026-03-30 02:30:00\n4,,,1,\n"))
         .source(json!({"name": "u", "columns": types}), &csv("1,7,5,0.0,\n2,9,2,-0.0,\n3,6,9223372036854775807,NaN,\n4,5,,0.0,\n"))
+        .source(json!({"name": "nan", "columns": types}), &csv("1,,,-NaN,\n2,,,NaN,\n3,,,0,\n"))
         .lookup("l", types, &csv("1,8,2,,\n2,7,0,,\n"))
         .set("timeZone", json!("Europe/Berlin"))
 }
@@ -41,6 +42,16 @@ async fn assert_rows(cases: &[(&str, &str)]) {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_nan_that_was_stored_with_a_sign_is_like_any_other() {
+    assert_rows(&[
+        ("SELECT id FROM nan WHERE f > 1", "1 2"),
+        ("SELECT count(*) FROM nan GROUP BY f", "1 2"),
+        ("SELECT count(*) FROM nan a JOIN nan b ON a.f = b.f", "5"),
+    ])
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

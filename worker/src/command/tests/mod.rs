@@ -29,6 +29,7 @@ type Cells = BTreeMap<(String, String), Vec<u8>>;
 
 /// One task for each stage, and many that spill.
 const WHOLE: Budget = Budget {
+    overlap_memory: 96 << 20,
     threads: 1,
     processes: 1,
     task_memory: 64 << 20,

@@ -297,6 +297,7 @@ async fn every_division_of_the_work_equals_one_plain_query() {
         for (threads, task_bytes, task_memory, run_memory) in divisions {
             let mut request = project.request(&selects.iter().map(String::as_str).collect_vec());
             request.budget = bulkload_connector::budget::Budget {
+                overlap_memory: 0,
                 threads,
                 processes: 1,
                 task_memory,

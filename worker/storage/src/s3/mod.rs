@@ -34,7 +34,7 @@ use itertools::Itertools;
 use tokio::runtime::Handle;
 
 use self::multipart::Multipart;
-pub use self::multipart::PART_BYTES;
+pub use self::multipart::{PART_BYTES, Uploads};
 use super::{Backend, ByteStream, Object, changed, writer::Upload};
 
 /// Of one request, and of a transfer that makes no progress.
@@ -89,6 +89,45 @@ impl Bucket {
             client: Client::from_conf(config.build()),
             name: name.to_owned(),
         })
+    }
+
+    async fn remove_objects(&self, folder: &str) -> Result<()> {
+        let mut batches = self
+            .list(folder)
+            .try_chunks(DELETE_BATCH)
+            .map_err(|failure| failure.1);
+        while let Some(objects) = batches.try_next().await? {
+            let keys = objects
+                .into_iter()
+                .map(|object| ObjectIdentifier::builder().key(object.key).build());
+            let keys = keys.try_collect().map_err(Error::internal)?;
+            let delete = Delete::builder()
+                .set_objects(Some(keys))
+                .quiet(true)
+                .build()
+                .map_err(Error::internal)?;
+            let reply = self
+                .client
+                .delete_objects()
+                .bucket(&self.name)
+                .delete(delete)
+                .send()
+                .await;
+            if let Some(refusal) = reply.map_err(classify)?.errors().first() {
+                let cause = refusal.message().unwrap_or_default();
+                let key = refusal.key().unwrap_or_default();
+                let is_denied = refusal.code() == Some("AccessDenied");
+                return Err(Error::new(
+                    if is_denied {
+                        Reason::AccessDenied
+                    } else {
+                        Reason::Unavailable
+                    },
+                    format!("could not remove {key}: {cause}"),
+                ));
+            }
+        }
+        Ok(())
     }
 
     async fn abort_uploads(&self, folder: &str) -> Result<()> {
@@ -258,42 +297,7 @@ impl Backend for Bucket {
     }
 
     async fn remove_folder(&self, folder: &str) -> Result<()> {
-        let mut batches = self
-            .list(folder)
-            .try_chunks(DELETE_BATCH)
-            .map_err(|failure| failure.1);
-        while let Some(objects) = batches.try_next().await? {
-            let keys = objects
-                .into_iter()
-                .map(|object| ObjectIdentifier::builder().key(object.key).build());
-            let keys = keys.try_collect().map_err(Error::internal)?;
-            let delete = Delete::builder()
-                .set_objects(Some(keys))
-                .quiet(true)
-                .build()
-                .map_err(Error::internal)?;
-            let reply = self
-                .client
-                .delete_objects()
-                .bucket(&self.name)
-                .delete(delete)
-                .send()
-                .await;
-            if let Some(refusal) = reply.map_err(classify)?.errors().first() {
-                let cause = refusal.message().unwrap_or_default();
-                let key = refusal.key().unwrap_or_default();
-                let is_denied = refusal.code() == Some("AccessDenied");
-                return Err(Error::new(
-                    if is_denied {
-                        Reason::AccessDenied
-                    } else {
-                        Reason::Unavailable
-                    },
-                    format!("could not remove {key}: {cause}"),
-                ));
-            }
-        }
-        self.abort_uploads(folder).await
+        tokio::try_join!(self.remove_objects(folder), self.abort_uploads(folder)).map(drop)
     }
 
     fn needs_connections(&self) -> bool {

@@ -1,102 +1,116 @@
 //! Uploads an S3 object in parts while the next part is being filled.
 
-use std::collections::VecDeque;
+use std::{cell::RefCell, sync::Arc};
 
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
-use bulkload_base::error::{Error, Result};
-use tokio::{runtime::Handle, task::JoinHandle};
+use bulkload_base::error::{At, Error, Result};
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    task::JoinHandle,
+};
 
 use super::{Bucket, classify};
-use crate::writer::Upload;
+use crate::{Backend, writer::Upload};
 
 /// The size of the first parts.
 pub const PART_BYTES: usize = 8 << 20;
-/// S3 takes 10,000 parts. Doubling their size this often allows an object of about 500 GiB.
+/// S3's limit.
+const MAX_PARTS: usize = 10_000;
+/// Doubling the parts' size this often allows an object of about 500 GiB.
 const PARTS_PER_DOUBLING: usize = 2000;
-const PARTS_IN_FLIGHT: usize = 2;
+
+tokio::task_local! {
+    /// Set by [`Uploads::behind`], with the uploads that its work has left under way.
+    static BEHIND: (Uploads, RefCell<Vec<JoinHandle<Result<()>>>>);
+}
+
+/// The memory for parts that are on their way. It sets the speed: a part takes an eighth of a second on AWS.
+#[derive(Clone)]
+pub struct Uploads {
+    free: Arc<Semaphore>,
+    bytes: usize,
+}
+
+impl Uploads {
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            free: Arc::new(Semaphore::new(bytes)),
+            bytes,
+        }
+    }
+
+    /// Runs `work`, whose writers share this memory and do not wait for S3 when they finish. Their objects exist once
+    /// the future has succeeded.
+    pub fn behind<T>(
+        &self,
+        work: impl FnOnce() -> T,
+    ) -> (T, futures::future::BoxFuture<'static, Result<()>>) {
+        let (result, uploads) = BEHIND.sync_scope((self.clone(), RefCell::default()), || {
+            (work(), BEHIND.with(|(_, uploads)| uploads.take()))
+        });
+        let all = async {
+            let mut ends = join_all(uploads).await.into_iter();
+            ends.try_for_each(|end| end.map_err(Error::internal)?)
+        };
+        (result, Box::pin(all))
+    }
+}
+
+struct Part {
+    bytes: Vec<u8>,
+    is_last: bool,
+    _memory: OwnedSemaphorePermit,
+}
 
 pub(super) struct Multipart {
-    bucket: Bucket,
-    key: String,
     runtime: Handle,
+    uploads: Uploads,
+    uri: String,
     buffer: Vec<u8>,
-    /// Set from the first full part until the object is complete.
-    upload_id: Option<String>,
-    in_flight: VecDeque<JoinHandle<Result<CompletedPart>>>,
-    parts: Vec<CompletedPart>,
+    parts_sent: usize,
+    parts: mpsc::UnboundedSender<Part>,
+    /// Until it has been waited for.
+    upload: Option<JoinHandle<Result<()>>>,
 }
 
 impl Multipart {
     pub fn new(bucket: Bucket, key: &str, runtime: &Handle) -> Self {
+        let (parts, received) = mpsc::unbounded_channel();
+        let shared = BEHIND.try_with(|(uploads, _)| uploads.clone());
         Self {
-            bucket,
-            key: key.to_owned(),
             runtime: runtime.clone(),
+            uploads: shared.unwrap_or_else(|_| Uploads::new(2 * PART_BYTES)),
+            uri: bucket.uri(key),
             buffer: Vec::new(),
-            upload_id: None,
-            in_flight: VecDeque::new(),
-            parts: Vec::new(),
+            parts_sent: 0,
+            parts,
+            upload: Some(runtime.spawn(upload(bucket, key.to_owned(), received))),
         }
-    }
-
-    fn parts_sent(&self) -> usize {
-        self.parts.len() + self.in_flight.len()
     }
 
     fn part_bytes(&self) -> usize {
-        PART_BYTES << (self.parts_sent() / PARTS_PER_DOUBLING)
+        PART_BYTES << (self.parts_sent / PARTS_PER_DOUBLING)
     }
 
-    fn send_part(&mut self) -> Result<()> {
-        if self.upload_id.is_none() {
-            let request = self
-                .bucket
-                .client
-                .create_multipart_upload()
-                .bucket(&self.bucket.name)
-                .key(&self.key);
-            self.upload_id = self
-                .runtime
-                .block_on(request.send())
-                .map_err(classify)?
-                .upload_id;
-        }
-        self.wait_for_parts(PARTS_IN_FLIGHT - 1)?;
-        let number = self.parts_sent() as i32 + 1;
-        let request = self
-            .bucket
-            .client
-            .upload_part()
-            .bucket(&self.bucket.name)
-            .key(&self.key);
-        let request = request
-            .set_upload_id(self.upload_id.clone())
-            .part_number(number);
-        let request = request.body(std::mem::take(&mut self.buffer).into());
-        self.in_flight.push_back(self.runtime.spawn(async move {
-            // Signing would hash every byte on both sides, and the staged formats carry checksums already.
-            let reply = request
-                .customize()
-                .disable_payload_signing()
-                .send()
-                .await
-                .map_err(classify)?;
-            Ok(CompletedPart::builder()
-                .part_number(number)
-                .set_e_tag(reply.e_tag)
-                .build())
-        }));
-        Ok(())
+    fn send_part(&mut self, is_last: bool) -> Result<()> {
+        let Uploads { free, bytes } = self.uploads.clone();
+        let memory = free.acquire_many_owned(self.buffer.capacity().min(bytes) as u32);
+        let part = Part {
+            _memory: self.runtime.block_on(memory).map_err(Error::internal)?,
+            bytes: std::mem::take(&mut self.buffer),
+            is_last,
+        };
+        self.parts_sent += 1;
+        // Only a failure ends the upload before its last part.
+        self.parts.send(part).or_else(|_| self.wait())
     }
 
-    fn wait_for_parts(&mut self, may_remain: usize) -> Result<()> {
-        while self.in_flight.len() > may_remain
-            && let Some(part) = self.in_flight.pop_front()
-        {
-            self.parts
-                .push(self.runtime.block_on(part).map_err(Error::internal)??);
-        }
-        Ok(())
+    fn wait(&mut self) -> Result<()> {
+        let upload = self.upload.take();
+        let upload = upload.ok_or_else(|| Error::internal("the upload has failed"))?;
+        self.runtime.block_on(upload).map_err(Error::internal)?
     }
 }
 
@@ -104,7 +118,7 @@ impl Upload for Multipart {
     fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             if self.buffer.len() == self.part_bytes() {
-                self.send_part()?;
+                self.send_part(false)?;
                 self.buffer.reserve_exact(self.part_bytes());
             }
             let (fitting, rest) =
@@ -116,55 +130,76 @@ impl Upload for Multipart {
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
-        if self.upload_id.is_none() {
-            let request = self
-                .bucket
-                .client
-                .put_object()
-                .bucket(&self.bucket.name)
-                .key(&self.key);
-            let request = request
-                .body(std::mem::take(&mut self.buffer).into())
-                .customize()
-                .disable_payload_signing();
-            return self
-                .runtime
-                .block_on(request.send())
-                .map(drop)
-                .map_err(classify);
-        }
-        self.send_part()?;
-        self.wait_for_parts(0)?;
-        let parts = CompletedMultipartUpload::builder()
-            .set_parts(Some(std::mem::take(&mut self.parts)))
-            .build();
-        let request = self
-            .bucket
-            .client
-            .complete_multipart_upload()
-            .bucket(&self.bucket.name)
-            .key(&self.key);
-        let request = request
-            .set_upload_id(self.upload_id.clone())
-            .multipart_upload(parts);
-        self.runtime.block_on(request.send()).map_err(classify)?;
-        self.upload_id = None;
-        Ok(())
+        self.send_part(true)?;
+        BEHIND.try_with(|_| ()).or_else(|_| self.wait())
     }
 }
 
 impl Drop for Multipart {
-    /// Best effort: clean aborts whatever is left under the execution's folder.
     fn drop(&mut self) {
-        self.in_flight.iter().for_each(JoinHandle::abort);
-        if let Some(id) = self.upload_id.take() {
-            let request = self
-                .bucket
-                .client
-                .abort_multipart_upload()
-                .bucket(&self.bucket.name)
-                .key(&self.key);
-            self.runtime.spawn(request.upload_id(id).send());
+        if let Some(upload) = self.upload.take() {
+            let uri = std::mem::take(&mut self.uri);
+            let named = async move { upload.await.map_err(Error::internal)?.at(uri) };
+            _ = BEHIND.try_with(|(_, all)| all.borrow_mut().push(self.runtime.spawn(named)));
         }
     }
+}
+
+/// Makes no object unless the last part comes.
+async fn upload(
+    Bucket { client, name }: Bucket,
+    key: String,
+    mut parts: mpsc::UnboundedReceiver<Part>,
+) -> Result<()> {
+    let Some(first) = parts.recv().await else {
+        return Ok(());
+    };
+    // Signing would hash every byte on both sides, and the staged formats carry checksums already.
+    if first.is_last {
+        let request = client.put_object().bucket(&name).key(&key);
+        let request = request.body(first.bytes.into()).customize();
+        let reply = request.disable_payload_signing().send().await;
+        return reply.map(drop).map_err(classify);
+    }
+    let request = client.create_multipart_upload().bucket(&name).key(&key);
+    let id = request.send().await.map_err(classify)?.upload_id;
+    let send = |(index, part): (usize, Part)| {
+        let request = client.upload_part().bucket(&name).key(&key);
+        let request = request.set_upload_id(id.clone());
+        async move {
+            let Part { bytes, _memory, .. } = part;
+            let number = index as i32 + 1;
+            let request = request.part_number(number).body(bytes.into()).customize();
+            let reply = request.disable_payload_signing().send().await;
+            let part = CompletedPart::builder().part_number(number);
+            Ok::<_, Error>(part.set_e_tag(reply.map_err(classify)?.e_tag).build())
+        }
+    };
+    let complete = async {
+        let mut is_whole = false;
+        let later = stream::poll_fn(|context| match is_whole {
+            true => None.into(),
+            false => parts
+                .poll_recv(context)
+                .map(|part| part.inspect(|part| is_whole = part.is_last)),
+        });
+        let sent = stream::iter([first]).chain(later).enumerate().map(send);
+        let sent = sent.buffered(MAX_PARTS).try_collect().await?;
+        if is_whole {
+            let sent = CompletedMultipartUpload::builder().set_parts(Some(sent));
+            let request = client.complete_multipart_upload().bucket(&name).key(&key);
+            let request = request.set_upload_id(id.clone());
+            let reply = request.multipart_upload(sent.build()).send().await;
+            reply.map_err(classify)?;
+        }
+        Ok(is_whole)
+    };
+    let outcome = complete.await;
+    drop(parts);
+    if !matches!(outcome, Ok(true)) {
+        // Best effort: clean aborts whatever is left under the execution's folder.
+        let request = client.abort_multipart_upload().bucket(&name).key(&key);
+        _ = request.set_upload_id(id).send().await;
+    }
+    outcome.map(drop)
 }

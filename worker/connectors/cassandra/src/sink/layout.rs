@@ -494,6 +494,7 @@ mod tests {
                 folder: "ks/t",
                 number: minutes_ago as u32,
                 samples: 0,
+                is_base: false,
             };
             tokio::task::block_in_place(|| {
                 layout.write(&mut records.iter().collect::<Vec<_>>().into_iter(), &output)

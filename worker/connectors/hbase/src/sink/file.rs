@@ -94,6 +94,7 @@ pub struct FamilyFile<'a> {
     target: &'a FamilyColumns,
     root: &'a Location,
     path: String,
+    settings: Settings,
     upload: Option<Upload>,
     sampler: Sampler,
     /// The number of the row that the last cell was in.
@@ -119,6 +120,10 @@ impl<'a> FamilyFile<'a> {
             target,
             root: output.root,
             path: format!("{}/{}/{name}", output.folder, target.name),
+            settings: Settings {
+                skips_minor_compactions: output.is_base,
+                ..target.family.settings
+            },
             upload: None,
             sampler: Sampler::new(
                 output.samples.div_ceil(layout.columns.families.len()),
@@ -218,16 +223,12 @@ impl<'a> FamilyFile<'a> {
         self.rows += u64::from(!row.counted.replace(true));
         let upload = match &mut self.upload {
             Some(upload) => upload,
-            None => {
-                let (location, settings) =
-                    (self.root.child(&self.path), self.target.family.settings);
-                self.upload.insert(Upload::start(
-                    location,
-                    &self.target.name,
-                    settings,
-                    &row.key,
-                )?)
-            }
+            None => self.upload.insert(Upload::start(
+                self.root.child(&self.path),
+                &self.target.name,
+                self.settings,
+                &row.key,
+            )?),
         };
         self.sampler.start_row(&row.key);
         upload

@@ -76,6 +76,7 @@ pub fn scan(live: PacedTable, table: &PlannedTable, asked: LiveScan) -> Result<L
                     continue;
                 }
                 state.add_cell(cell.family, cell.qualifier, cell.value);
+                state.expires |= asked.detail == Detail::Values && cell.ttl.is_some();
                 state.is_newer |= asked.detail != Detail::Shown && cell.timestamp >= write_time;
             }
             live.scanned(scanner.region(), states.count as u64, cells.size())

@@ -143,11 +143,7 @@ impl Checker<'_> {
         verified: &mut Verified,
     ) -> Result<Vec<Doubt<'a>>> {
         let gets = groups.iter().map(|puts| {
-            let earliest = puts
-                .iter()
-                .map(|(_, put)| put.timestamp)
-                .min()
-                .unwrap_or_default();
+            let earliest = earliest(puts);
             let selection = Selection {
                 qualifiers: puts
                     .iter()
@@ -197,11 +193,7 @@ impl Checker<'_> {
     /// Fails unless each of one row's puts is behind a marker, or behind as many versions as the family keeps.
     async fn find_what_hides(&self, puts: &[Doubt<'_>]) -> Result<()> {
         let row = puts[0].0;
-        let earliest = puts
-            .iter()
-            .map(|(_, put)| put.timestamp)
-            .min()
-            .unwrap_or_default();
+        let earliest = earliest(puts);
         let selection = Selection {
             time: earliest..i64::MAX,
             versions: i32::MAX as u32,
@@ -411,4 +403,9 @@ fn read_batches(
         Ok(())
     })?;
     send(rows)
+}
+
+fn earliest(puts: &[Doubt<'_>]) -> i64 {
+    let times = puts.iter().map(|(_, put)| put.timestamp);
+    times.min().unwrap_or_default()
 }

@@ -74,6 +74,7 @@ fn merged(mut spec: Value, versions: u32, writes: &[&str]) -> Result<String> {
         folder: "t",
         number: 1,
         samples: 0,
+        is_base: false,
     };
     let written = write(&layout, &mut records.into_iter(), &output)?;
     assert_eq!(written.rows + written.merged, writes.len() as u64);
