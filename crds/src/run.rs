@@ -55,6 +55,16 @@ impl Trigger {
     pub fn loads_slot(self) -> bool {
         !matches!(self, Self::Diff | Self::Rollback)
     }
+
+    /// Whether the run holds the SELECTs against what the tables have now.
+    pub fn compares(self) -> bool {
+        matches!(self, Self::Diff | Self::Repair)
+    }
+
+    /// Whether the run changes tables, so that a failure leaves work to be done.
+    pub fn writes(self) -> bool {
+        self != Self::Diff
+    }
 }
 
 impl BulkLoadRunSpec {

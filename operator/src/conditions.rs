@@ -13,9 +13,9 @@ pub const QUEUED: &str = "Queued";
 pub const WAITING_FOR_WINDOW: &str = "WaitingForWindow";
 pub const CANCELLED: &str = "Cancelled";
 pub const INVALID_SPEC: &str = "InvalidSpec";
-/// The reason of a run that succeeded, but of which nothing shows in the tables.
 pub const DIFFERENT: &str = "Different";
 pub const ROLLED_BACK: &str = "RolledBack";
+/// The reason of a run that succeeded, but of which nothing shows in the tables.
 pub const OVERTAKEN: &str = "Overtaken";
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

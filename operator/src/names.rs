@@ -1,6 +1,6 @@
 //! Labels, annotations and the names of children.
 
-use bulkload_crds::{digest, protocol::Stage};
+use bulkload_crds::{Trigger, digest, protocol::Stage};
 
 /// Label: the BulkLoad that a run, Job or pod belongs to.
 pub const LOAD: &str = "bulkload.dev/load";
@@ -33,23 +33,16 @@ pub fn subject(request: &str) -> Option<&str> {
     request.split_once('@').map(|(subject, _)| subject)
 }
 
-/// Words that may stand before a request's subject, with a space: the first two for a run, the last for a retry.
-pub const DIFF: &str = "diff";
-pub const REPAIR: &str = "repair";
+/// Before the subject of a request for a retry, it lets the run pass `expect`.
 pub const IGNORE_EXPECT: &str = "ignore-expect";
+/// Before the subject of a request for a run, each asks for its kind of run.
+pub const RUN_WORDS: [(&str, Trigger); 2] = [("diff", Trigger::Diff), ("repair", Trigger::Repair)];
 
-/// A request's word, and the rest of its subject.
-pub fn word_and_subject(request: &str) -> (Option<&'static str>, Option<&str>) {
-    let subject = subject(request);
-    let (first, rest) = subject.map_or(("", ""), |subject| {
-        subject.split_once(' ').unwrap_or((subject, ""))
-    });
-    match [DIFF, REPAIR, IGNORE_EXPECT]
-        .into_iter()
-        .find(|word| *word == first)
-    {
-        Some(word) => (Some(word), Some(rest).filter(|rest| !rest.is_empty())),
-        None => (None, subject),
+/// Whether a request's subject starts with `word`, and the rest of it.
+pub(crate) fn strip_word<'a>(request: &'a str, word: &str) -> (bool, Option<&'a str>) {
+    match subject(request).map(|subject| subject.split_once(' ').unwrap_or((subject, ""))) {
+        Some((first, rest)) if first == word => (true, Some(rest).filter(|it| !it.is_empty())),
+        _ => (false, subject(request)),
     }
 }
 

@@ -6,9 +6,7 @@
 use std::mem::take;
 
 use bulkload_crds::{
-    BulkLoad, BulkLoadRun, BulkLoadStatus, DropReason, Handled, Phase, Progress, RunRecord,
-    Trigger, digest,
-    protocol::{PARTIALLY_LOADED, Stage},
+    BulkLoad, BulkLoadRun, BulkLoadStatus, Handled, Phase, Progress, RunRecord, Trigger, digest,
 };
 use chrono::TimeDelta;
 use kube::ResourceExt;
@@ -16,7 +14,7 @@ use kube::ResourceExt;
 use super::{calendar::Calendar, dependencies::Wait};
 use crate::{
     Settings, Time,
-    conditions::{Health, INVALID_SPEC, Notice, POD_PENDING, QUEUED, State, WAITING_FOR_WINDOW},
+    conditions::{Health, INVALID_SPEC, Notice, State},
     from_kubernetes, names,
     run::{granted_retries, is_cancelled, observe::Observed},
 };
@@ -26,8 +24,6 @@ const DEFAULT_HISTORY: u32 = 3;
 pub const MAX_LISTED: usize = 20;
 /// A deleted run whose pods have not gone after this long has lost them with their node.
 const STOP_PATIENCE: TimeDelta = TimeDelta::minutes(2);
-/// A plan that takes longer is waiting for something, such as a marker.
-const PLAN_PATIENCE: TimeDelta = TimeDelta::minutes(1);
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -217,164 +213,6 @@ impl<'a> Ledger<'a> {
 
     pub fn is_held(&self, trigger: Trigger) -> bool {
         self.load.spec.suspend || self.load.spec.rollback_to.is_some() && trigger.loads_slot()
-    }
-
-    /// Stands for what a one-off should have loaded.
-    fn one_off_key(&self) -> String {
-        let spec = &self.load.spec;
-        digest(&format!(
-            "{}/{}",
-            spec.fingerprint(),
-            spec.rerun_token.as_deref().unwrap_or_default()
-        ))
-    }
-
-    /// Whether a one-off has yet to start the run that its spec or a person asks for.
-    pub fn owes_one_off(&self) -> bool {
-        self.handled.one_off != Some(self.one_off_key())
-            || self
-                .status
-                .requests
-                .iter()
-                .any(|it| it.slot.is_none() && it.trigger.is_none())
-    }
-
-    fn advance_one_off(&mut self) {
-        if let Some(due) = self.due_slot() {
-            self.drop_slots(due, self.now, DropReason::ScheduleChanged, None);
-        }
-        (
-            self.status.next_schedule_time,
-            self.status.next_backfill_time,
-        ) = (None, None);
-        (self.handled.schedule, self.handled.backfill) = (None, None);
-        self.handled.rerun_token = self.load.spec.rerun_token.clone();
-
-        let key = self.one_off_key();
-        if self.handled.one_off.as_ref() != Some(&key) {
-            // A run of an older spec can't be made again once it is deleted: its snapshot went with it.
-            for record in take(&mut self.status.active) {
-                match self.run_of(&record) {
-                    Some(_) => self.status.active.push(record),
-                    None => self.handled.one_off = None,
-                }
-            }
-        }
-        if self.owes_one_off() && self.may_start() && self.dependencies_are_met(self.now) {
-            let manual = self
-                .status
-                .requests
-                .iter()
-                .position(|request| request.slot.is_none() && request.trigger.is_none());
-            // A manual run's request extends the spec's, so its receipt also satisfies a rebuilt cluster.
-            let (trigger, request) = match manual.map(|index| self.status.requests.remove(index)) {
-                Some(manual) => (Trigger::Rerun, format!("{key}/{}/", manual.token)),
-                None => (Trigger::Spec, format!("{key}/")),
-            };
-            self.handled.one_off = Some(key);
-            self.status
-                .failed
-                .retain(|failed| failed.run.slot.is_some());
-            self.start(trigger, None, request);
-        }
-        self.start_retry();
-        self.start_requested_slot();
-    }
-
-    /// An edit takes the place of a run that has touched no table and is waiting, since it may be what the run needs.
-    fn replace_stuck_runs(&mut self) {
-        if self.load.spec.suspend {
-            return;
-        }
-        for mut record in take(&mut self.status.active) {
-            if record.revision.is_empty() {
-                record.revision = self.revision.clone();
-            }
-            if record.revision != self.revision
-                && !record.cancelled
-                && !self.is_held(record.trigger)
-                && self.is_stuck(&record)
-                && self.may_replace(&record)
-            {
-                self.replace(record);
-            } else {
-                self.status.active.push(record);
-            }
-        }
-        let mut failed = self.status.failed.iter();
-        let outdated = failed.position(|it| {
-            it.retry_time.is_some()
-                && !self.is_held(it.run.trigger)
-                && it.reason != PARTIALLY_LOADED
-                && it.run.revision != self.revision
-        });
-        if let Some(index) = outdated.filter(|&index| {
-            self.is_idle() && self.may_replace(&self.status.failed[index].run.clone())
-        }) {
-            let failed = self.status.failed.remove(index);
-            self.replace(failed.run);
-        }
-    }
-
-    /// The edit may have brought a dependency.
-    fn may_replace(&mut self, record: &RunRecord) -> bool {
-        !record.trigger.loads_slot() || self.dependencies_are_met(record.slot.unwrap_or(self.now))
-    }
-
-    fn is_stuck(&mut self, record: &RunRecord) -> bool {
-        let Some(status) = self.run_of(record).and_then(|run| run.status.as_ref()) else {
-            return false;
-        };
-        let reason = Health::of(&status.conditions)
-            .map(|health| health.reason)
-            .unwrap_or_default();
-        let planning_since = status
-            .start_time
-            .filter(|_| status.progress.stage == Some(Stage::Plan));
-        let is_waiting = [POD_PENDING, QUEUED, WAITING_FOR_WINDOW].contains(&reason.as_str())
-            || planning_since.is_some_and(|since| self.has_come(since + PLAN_PATIENCE));
-        is_waiting && status.retries == record.retries && !self.may_have_loaded(record)
-    }
-
-    pub fn may_have_loaded(&self, record: &RunRecord) -> bool {
-        self.run_of(record)
-            .and_then(|run| run.status.as_ref())
-            .is_some_and(|status| {
-                let awaits_window = Health::of(&status.conditions)
-                    .is_some_and(|it| it.reason == WAITING_FOR_WINDOW);
-                status.partially_loaded
-                    || status.progress.stage >= Some(Stage::Load) && !awaits_window
-            })
-    }
-
-    fn replace(
-        &mut self,
-        RunRecord {
-            name,
-            trigger,
-            slot,
-            mut request,
-            ..
-        }: RunRecord,
-    ) {
-        self.notices.push(Notice::normal(
-            "RunReplaced",
-            format!("{name} was waiting, and the spec has changed"),
-        ));
-        if trigger == Trigger::Rollback {
-            self.handled.rollback_to = None;
-            return;
-        }
-        if slot.is_none() && !matches!(trigger, Trigger::Diff | Trigger::Repair) {
-            // A schedule that was a one-off owes no such run.
-            if self.calendar.is_some() {
-                return;
-            }
-            let key = self.one_off_key();
-            request = format!("{key}/{}", request.split_once('/').unwrap_or_default().1);
-            self.handled.one_off = Some(key);
-        }
-        self.start(trigger, slot, request);
     }
 
     pub fn start(&mut self, trigger: Trigger, slot: Option<Time>, request: String) {

@@ -132,8 +132,7 @@ impl Ledger<'_> {
         transient: bool,
     ) {
         let limit = self.load.spec.retry.limit.unwrap_or(DEFAULT_RETRIES);
-        // A diff has changed nothing, and owes nothing.
-        let is_owed = run.trigger != Trigger::Diff;
+        let is_owed = run.trigger.writes();
         let is_retried = is_owed && transient && !run.cancelled && run.automatic_retries < limit;
         let retry_time = is_retried.then(|| self.now + pause(run.automatic_retries));
         let next = retry_time

@@ -9,7 +9,7 @@ use crate::{
     show,
 };
 
-pub const WAITING_FOR_DEPENDENCY: &str = "WaitingForDependency";
+const WAITING_FOR_DEPENDENCY: &str = "WaitingForDependency";
 
 impl Ledger<'_> {
     pub fn health(&self) -> Health {

@@ -7,9 +7,11 @@ pub mod deletion;
 mod dependencies;
 mod endings;
 mod health;
+mod one_off;
 mod requests;
 mod rollback;
 mod slots;
+mod stuck;
 #[cfg(test)]
 mod tests;
 

@@ -38,18 +38,17 @@ impl Ledger<'_> {
             }
         }
         if let Some(request) = new(names::RETRY, &mut self.handled.retry) {
-            let (word, run) = names::word_and_subject(request);
-            self.queue_retries(run, word == Some(names::IGNORE_EXPECT));
+            let (ignores_expect, run) = names::strip_word(request, names::IGNORE_EXPECT);
+            self.queue_retries(run, ignores_expect);
         }
         if let Some(request) = new(names::RUN, &mut self.handled.run) {
+            let worded = names::RUN_WORDS.into_iter().find_map(|(word, trigger)| {
+                let (has_word, slot) = names::strip_word(request, word);
+                has_word.then_some((Some(trigger), slot))
+            });
+            let (trigger, slot) = worded.unwrap_or((None, subject(request)));
             // Any other value with an `@`, such as an address, is only a token.
-            let (word, slot) = names::word_and_subject(request);
             let slot = slot.and_then(|slot| load.spec.parse_slot(slot).ok());
-            let trigger = match word {
-                Some(names::DIFF) => Some(Trigger::Diff),
-                Some(names::REPAIR) => Some(Trigger::Repair),
-                _ => None,
-            };
             self.queue_run(trigger, slot.map(|slot| slot.trunc_subsecs(0)), request);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use bulkload_crds::Trigger;
+use bulkload_crds::{RunRecord, Trigger};
 
 use super::decide::Ledger;
 use crate::{
@@ -18,12 +18,9 @@ impl Ledger<'_> {
         }
         // A run for another value can't be made again: its snapshot went with it.
         let mut active = take(&mut self.status.active);
-        active
-            .retain(|record| record.trigger != Trigger::Rollback || self.run_of(record).is_some());
+        active.retain(|record| !rolls_back(record) || self.run_of(record).is_some());
         self.status.active = active;
-        self.status
-            .failed
-            .retain(|it| it.run.trigger != Trigger::Rollback);
+        self.status.failed.retain(|it| !rolls_back(&it.run));
         self.handled.rollback_to = None;
         if wanted.is_some() && self.may_start_as(Trigger::Rollback) {
             self.handled.rollback_to = wanted;
@@ -44,20 +41,10 @@ impl Ledger<'_> {
             .spec
             .rollback_to
             .filter(|wanted| self.handled.rollback_to == Some(*wanted))?;
-        if self
-            .status
-            .active
-            .iter()
-            .any(|record| record.trigger == Trigger::Rollback)
-        {
+        if self.status.active.iter().any(rolls_back) {
             return None;
         }
-        match self
-            .status
-            .failed
-            .iter()
-            .find(|it| it.run.trigger == Trigger::Rollback)
-        {
+        match self.status.failed.iter().find(|it| rolls_back(&it.run)) {
             Some(failed) if failed.awaits_retry() => None,
             Some(it) => Some(Health::new(
                 State::Stalled,
@@ -73,4 +60,8 @@ impl Ledger<'_> {
             }
         }
     }
+}
+
+fn rolls_back(record: &RunRecord) -> bool {
+    record.trigger == Trigger::Rollback
 }

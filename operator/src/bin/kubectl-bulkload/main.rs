@@ -111,8 +111,8 @@ enum Command {
         #[arg(short, long)]
         follow: bool,
     },
-    /// Shows a run's bad records, the rows that a diff found, and the values that a failure's message leaves out. It reads staging with your own S3
-    /// credentials.
+    /// Shows a run's bad records, the rows that a diff found, and the values that a failure's
+    /// message leaves out. It reads staging with your own S3 credentials.
     Rejects {
         #[command(flatten)]
         choice: RunChoice,
@@ -189,7 +189,7 @@ async fn execute(
 ) -> Result<()> {
     let client = connect(context, namespace);
     match command {
-        Command::Status { name, watch } => status::show(client.await?, &name, watch).await,
+        Command::Status { name, watch } => status::print(client.await?, &name, watch).await,
         Command::Run {
             name,
             slot,

@@ -150,11 +150,8 @@ pub async fn run(
         "{name} has spec.rollbackTo, so nothing would be loaded"
     );
     let slot = choose_slot(&load, slot)?;
-    let word = match trigger {
-        Trigger::Diff => Some(names::DIFF),
-        Trigger::Repair => Some(names::REPAIR),
-        _ => None,
-    };
+    let mut words = names::RUN_WORDS.into_iter();
+    let word = words.find_map(|(word, asks_for)| (asks_for == trigger).then_some(word));
     let load = ask(client, name, names::RUN, with_word(word, slot.map(show))).await?;
     if !wait {
         match output {

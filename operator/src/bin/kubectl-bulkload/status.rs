@@ -8,7 +8,7 @@ use bulkload_crds::{
 };
 use bulkload_operator::{
     conditions::{Health, State},
-    names,
+    names, show,
 };
 use indicatif::{BinaryBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use kube::{Api, Client};
@@ -18,7 +18,7 @@ use super::requests::untaken;
 const BAR_WIDTH: u64 = 30;
 const REFRESH: time::Duration = time::Duration::from_secs(1);
 
-pub async fn show(client: Client, name: &str, watch: bool) -> Result<()> {
+pub async fn print(client: Client, name: &str, watch: bool) -> Result<()> {
     let screen = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout());
     screen.set_style(ProgressStyle::with_template("{msg}")?);
     let mut shown = String::new();
@@ -112,16 +112,16 @@ fn describe(
         ("Next backfill slot", status.next_backfill_time),
     ] {
         slot.iter()
-            .try_for_each(|slot| writeln!(text, "{label}: {slot}"))?;
+            .try_for_each(|slot| writeln!(text, "{label}: {}", show(*slot)))?;
     }
     if !status.versions.is_empty() {
-        let versions = Vec::from_iter(status.versions.iter().map(|version| format!("{version:?}")));
+        let versions = Vec::from_iter(status.versions.iter().copied().map(show));
         writeln!(text, "Versions: {}", versions.join(", "))?;
     }
     for failed in &status.failed {
         let retry = failed
             .retry_time
-            .map(|time| format!(", retried at {time}"))
+            .map(|time| format!(", retried at {}", show(time)))
             .unwrap_or_default();
         writeln!(
             text,
@@ -133,7 +133,9 @@ fn describe(
         writeln!(
             text,
             "Dropped: {} to {} ({:?})",
-            range.from, range.to, range.reason
+            show(range.from),
+            show(range.to),
+            range.reason
         )?;
     }
     Ok(text)

@@ -6,8 +6,17 @@ const AFTER_USERS: &str = "dependsOn: [{name: users}]";
 impl World {
     /// Sees `other` as the BulkLoad `users`, at its time.
     fn beside(&mut self, other: &World) -> &mut Self {
-        self.others = vec![other.load.clone()];
-        (self.others[0].metadata.name, self.now) = (Some("users".into()), other.now);
+        self.among(&[("users", other)])
+    }
+
+    /// Sees the others under these names, at the time of the first.
+    fn among(&mut self, others: &[(&str, &World)]) -> &mut Self {
+        let named = others.iter().map(|(name, other)| {
+            let mut load = other.load.clone();
+            load.metadata.name = Some(name.to_string());
+            load
+        });
+        (self.others, self.now) = (named.collect(), others[0].1.now);
         self.settle()
     }
 }
@@ -177,4 +186,46 @@ fn an_edit_that_brings_a_dependency_starts_no_run_before_it_is_met() {
     world.at("01-02 02:00").fail_for_now();
     world.edit(&nightly(&format!("verify: full, {AFTER_USERS}")));
     assert_eq!(world.created.len(), 1);
+}
+
+#[test]
+fn a_wait_behind_a_chain_is_routine_only_until_its_first_load_fails() {
+    let after_raw = "dependsOn: [{name: raw}]";
+    let backfill = "backfill: {from: '2026-01-01', to: '2026-01-01'}";
+    for (first, second) in [
+        (String::new(), after_raw.into()),
+        (NIGHTLY.into(), after_raw.into()),
+        (NIGHTLY.into(), nightly(after_raw)),
+        (NIGHTLY.into(), nightly(&format!("{backfill}, {after_raw}"))),
+    ] {
+        let (mut raw, mut users) = (World::new(&first), World::new(&second));
+        let mut world = World::new(&format!("schedule: '0 3 * * *', {AFTER_USERS}"));
+        let mut says = |raw: &World| {
+            users.among(&[("raw", raw)]);
+            world.among(&[("raw", raw), ("users", &users)]).says()
+        };
+        assert_eq!(
+            says(raw.at("01-02 03:00")),
+            "Ready WaitingForDependency",
+            "{second}"
+        );
+        assert_eq!(
+            says(raw.fail()),
+            "Reconciling WaitingForDependency",
+            "{second}"
+        );
+        assert!(world.health().message.contains(", because raw "));
+    }
+}
+
+#[test]
+fn a_dependency_at_work_does_not_hide_one_that_failed() {
+    let (mut users, mut raw) = (World::new(NIGHTLY), World::new(NIGHTLY));
+    let mut world = World::new("schedule: '0 3 * * *', dependsOn: [{name: users}, {name: raw}]");
+    world.among(&[
+        ("users", users.at("01-02 03:00")),
+        ("raw", raw.at("01-02 03:00").fail()),
+    ]);
+    assert_eq!(world.says(), "Reconciling WaitingForDependency");
+    assert!(world.health().message.starts_with("spec.dependsOn: raw "));
 }
