@@ -357,6 +357,7 @@ fn disk_eviction(pod: &Pod) -> Option<&str> {
         .filter(|cause| cause.contains("ephemeral") || cause.contains("EmptyDir"))
 }
 
+/// A task that passed its own limit would pass it on any node.
 fn keeps_filling_disks(pods: &[Pod]) -> Option<&Pod> {
     let task = |pod: &Pod| {
         pod.labels()
@@ -365,7 +366,8 @@ fn keeps_filling_disks(pods: &[Pod]) -> Option<&Pod> {
     };
     let evicted = || pods.iter().filter(|pod| disk_eviction(pod).is_some());
     evicted().find(|pod| {
-        evicted().filter(|other| task(other) == task(pod)).count() >= MOST_DISK_EVICTIONS
+        disk_eviction(pod).is_some_and(|cause| cause.starts_with("Usage of EmptyDir"))
+            || evicted().filter(|other| task(other) == task(pod)).count() >= MOST_DISK_EVICTIONS
     })
 }
 

@@ -584,6 +584,9 @@ fn pods_that_fail_through_no_fault_of_their_own_are_told_from_those_that_fill_di
     let full = json!({"phase": "Failed", "reason": "Evicted", "message": "low on resource: ephemeral-storage."});
     assert!(see(false, &[&full; 2], "01-01 00:00").starts_with("Active"));
     assert!(see(false, &[&full; 3], "01-01 00:00").contains("spec.workers.scratch.size"));
+    let message = r#"Usage of EmptyDir volume "scratch" exceeds the limit "1Mi". "#;
+    let over = json!({"phase": "Failed", "reason": "Evicted", "message": message});
+    assert!(see(false, &[&over], "01-01 00:00").contains("spec.workers.scratch.size"));
 }
 
 #[test]

@@ -1,14 +1,18 @@
-//! Spills. Their files have no name, so they go with the process, however it ends.
+//! Spills. Outside a pod their files have no name, so they go with the process, however it ends.
 
 use std::{
     fs::File,
     io::{self, BufReader, BufWriter, Read, Seek, Write},
     ops::Range,
     os::unix::fs::FileExt,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use bulkload_base::error::{At, Result};
+use tempfile::{NamedTempFile, TempPath};
 
 use super::{
     Blocks,
@@ -17,17 +21,33 @@ use super::{
 
 const PLACE: &str = "spilling to scratch (`workers.scratch`, or TMPDIR)";
 
+static KEEPS_NAMES: AtomicBool = AtomicBool::new(false);
+
+struct SpillFile {
+    file: File,
+    _name: Option<TempPath>,
+}
+
 /// Its spills share one file, since there may be more of them than a process can hold open.
 #[derive(Default)]
-pub struct Scratch(Option<Arc<File>>);
+pub struct Scratch(Option<Arc<SpillFile>>);
 
 impl Scratch {
+    /// For a pod. The kubelet holds a volume to its size by adding up the files that have a name.
+    pub fn keep_names() {
+        KEEPS_NAMES.store(true, Ordering::Relaxed);
+    }
+
     pub fn spill(&mut self, blocks: Blocks) -> Result<Spill> {
-        let file = match &self.0 {
-            Some(file) => file,
-            None => self.0.insert(Arc::new(tempfile::tempfile().at(PLACE)?)),
+        let shared = match &self.0 {
+            Some(shared) => shared,
+            None => {
+                let (file, name) = NamedTempFile::new().at(PLACE)?.into_parts();
+                let _name = KEEPS_NAMES.load(Ordering::Relaxed).then_some(name);
+                self.0.insert(Arc::new(SpillFile { file, _name }))
+            }
         };
-        let mut writer = BufWriter::new(&**file);
+        let mut writer = BufWriter::new(&shared.file);
         let start = writer.stream_position().at(PLACE)?;
         for block in blocks {
             write_frame(&mut writer, &block?).at(PLACE)?;
@@ -35,7 +55,7 @@ impl Scratch {
         writer.flush().at(PLACE)?;
         let range = start..writer.stream_position().at(PLACE)?;
         Ok(Spill {
-            file: file.clone(),
+            shared: shared.clone(),
             range,
         })
     }
@@ -43,7 +63,7 @@ impl Scratch {
 
 #[derive(Clone)]
 pub struct Spill {
-    file: Arc<File>,
+    shared: Arc<SpillFile>,
     /// What is still to be read.
     range: Range<u64>,
 }
@@ -62,7 +82,8 @@ impl Read for Spill {
         let length = buffer
             .len()
             .min((self.range.end - self.range.start) as usize);
-        self.file
+        self.shared
+            .file
             .read_exact_at(&mut buffer[..length], self.range.start)?;
         self.range.start += length as u64;
         Ok(length)

@@ -25,6 +25,7 @@ use bulkload_engine::{
     },
     staging::Staging,
 };
+use bulkload_shuffle::Scratch;
 use bulkload_storage::Location;
 use bulkload_values::redact;
 use chrono::{DateTime, Utc};
@@ -36,6 +37,7 @@ use crate::connectors::BuiltIn;
 
 pub async fn run(stage: Stage) -> Result<()> {
     alive::announce();
+    Scratch::keep_names();
     let mut outcome = Outcome::default();
     let result = perform(stage, &mut outcome).await;
     match &result {
