@@ -15,7 +15,7 @@ TARGET := aarch64-unknown-linux-gnu
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER ?= aarch64-linux-gnu-gcc
 endif
 
-.PHONY: build image demo generate lint test test-all test-package test-upgrade soak bench
+.PHONY: build image demo generate lint test test-all test-cluster test-package test-upgrade soak bench
 
 build:
 	cargo build $(CARGO_FLAGS) --release $(TARGET:%=--target %) --bin bulkload --bin bulkload-operator --bin kubectl-bulkload
@@ -52,12 +52,19 @@ test: lint
 
 # HBase 2.5 and a protected Cassandra 4.1, in a stack of their own. Then MySQL in place of MariaDB, and the tables
 # that only Spark or a catalog makes.
-test-all: test test-package test-upgrade
+test-all: test test-cluster test-package test-upgrade
 	STACK_NAME=older STACK_OLDER=1 e2e/stack with s3 hbase cassandra cassandra-ring secure -- \
 		cargo test $(CARGO_FLAGS) --test e2e -- hbase:: security::cassandra:: --test-threads 4
 	e2e/stack with cassandra mysql-9 -- env MYSQL_TCP_PORT=3307 cargo test $(CARGO_FLAGS) --test e2e -- relational::mysql::
 	e2e/stack peers lake-spark lake-jars
 	e2e/stack with iceberg -- cargo test $(CARGO_FLAGS) --test e2e -- input::lake:: --ignored --test-threads 1
+
+# Pods that the kubelet evicts or turns away, which takes minutes, and a Kubernetes that has only IPv6.
+test-cluster:
+	cargo build $(CARGO_FLAGS)
+	e2e/stack with s3 hbase kubernetes -- cargo test $(CARGO_FLAGS) --test e2e -- kubernetes::kubelet:: --ignored
+	STACK_NAME=ipv6 STACK_IPV6=1 e2e/stack with s3 kubernetes -- \
+		cargo test $(CARGO_FLAGS) --test e2e -- kubernetes::ipv6:: --ignored
 
 test-package:
 	e2e/package

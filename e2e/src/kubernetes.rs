@@ -172,6 +172,38 @@ impl Namespace {
         self.try_apply(&object.to_string(), "").unwrap();
     }
 
+    /// Applies an object of the whole cluster, which goes with this namespace.
+    #[track_caller]
+    pub fn apply_owned(&self, mut owned: Value) {
+        let uid = self.get(&format!("namespace/{}", self.name))["metadata"]["uid"].take();
+        let owner = object("v1", "Namespace", json!({"name": self.name, "uid": uid}));
+        owned["metadata"]["ownerReferences"] = json!([owner]);
+        self.apply(&owned);
+    }
+
+    /// Posts to a path of the core API below this namespace, such as a pod's subresource.
+    #[track_caller]
+    pub fn post(&self, path: &str, object: &Value) {
+        let file = NamedTempFile::new().unwrap();
+        fs::write(&file, object.to_string()).unwrap();
+        let create = format!(
+            "create --raw /api/v1/namespaces/{}/{path} --filename",
+            self.name
+        );
+        output(self.command(&create).arg(file.path()));
+    }
+
+    /// Gives the workers another image than the operator's.
+    pub fn set_worker_image(&self, image: &str) {
+        let path = "/spec/template/spec/containers/0/args/2";
+        let patch =
+            json!([{"op": "replace", "path": path, "value": format!("--worker-image={image}")}]);
+        self.kubectl(&format!(
+            "patch deployment/bulkload --type json --patch {patch}"
+        ));
+        self.kubectl("rollout status deployment/bulkload");
+    }
+
     pub fn secret(&self, name: &str, keys: Value) {
         self.apply(&object(
             "v1",

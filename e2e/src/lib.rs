@@ -3,6 +3,7 @@
 pub mod cassandra;
 pub mod cassandra_proxy;
 pub mod cli;
+pub mod gateways;
 pub mod hbase;
 pub mod jvm;
 pub mod kubernetes;

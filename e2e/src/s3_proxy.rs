@@ -61,17 +61,10 @@ impl Proxy {
 
     /// On S3's own host, which the stack's pods reach.
     pub fn for_pods() -> Self {
-        let endpoint = stack::variable("AWS_ENDPOINT_URL");
-        Self::start_at(
-            endpoint
-                .trim_start_matches("http://")
-                .split(':')
-                .next()
-                .expect("a host"),
-        )
+        Self::start_at(&stack::host())
     }
 
-    fn start_at(host: &str) -> Self {
+    pub fn start_at(host: &str) -> Self {
         let listener = TcpListener::bind((host, 0)).unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let fate: Arc<RwLock<Judge>> = Arc::new(RwLock::new(Arc::new(|_| Fate::Pass)));

@@ -14,6 +14,16 @@ pub fn variable(name: &str) -> String {
         .unwrap_or_else(|_| panic!("{name} is not set: run the tests through `e2e/stack exec`"))
 }
 
+/// The address of S3's host, which the stack's pods reach.
+pub fn host() -> String {
+    let endpoint = variable("AWS_ENDPOINT_URL");
+    let (host, _) = endpoint
+        .trim_start_matches("http://")
+        .split_once(':')
+        .expect("a port");
+    host.to_owned()
+}
+
 /// A path in this checkout.
 pub fn checkout(path: &str) -> PathBuf {
     // Read at run time, because checkouts share their build folder.

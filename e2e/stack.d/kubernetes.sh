@@ -3,6 +3,13 @@
 
 NODE=$STATE/kubernetes
 PAUSE_IMAGE=localhost/pause:stack
+if [[ ${STACK_IPV6:-} ]]; then
+    NODE_ADDRESS=$ADDRESS_V6 NODE_HOST="[$ADDRESS_V6]" SERVICES=${API_ADDRESS_V6%1}/112
+    PODS=${ADDRESS_V6%1}/64 FIRST_POD=$ADDRESS_V6:0
+else
+    NODE_ADDRESS=$ADDRESS NODE_HOST=$ADDRESS SERVICES=${API_ADDRESS%.1}.0/24
+    PODS=$SUBNET.0/16 FIRST_POD=${SUBNET%.0}.1.0
+fi
 
 pin kubernetes conda kubernetes-{server,node}=1.34.3 etcd=3.4.16 runc=1.4.1 cni-plugins=1.3.0 openssl
 # Debian serves only a package's latest build, so these are pinned by the host's release.
@@ -23,7 +30,7 @@ apiVersion: v1
 kind: Config
 clusters:
   - name: stack
-    cluster: {server: "https://$ADDRESS", certificate-authority: "$NODE/certificates/apiserver.crt"}
+    cluster: {server: "https://$NODE_HOST", certificate-authority: "$NODE/certificates/apiserver.crt"}
 users: [{name: admin, user: {token: "$token"}}]
 contexts: [{name: stack, context: {cluster: stack, user: admin}}]
 current-context: stack
@@ -33,8 +40,8 @@ SETTINGS
   "type": "bridge", "bridge": "$BRIDGE",
   "ipam": {
     "type": "host-local",
-    "ranges": [[{"subnet": "$SUBNET.0/16", "rangeStart": "${SUBNET%.0}.1.0", "gateway": "$ADDRESS"}]],
-    "routes": [{"dst": "$API_ADDRESS/32", "gw": "$ADDRESS"}]
+    "ranges": [[{"subnet": "$PODS", "rangeStart": "$FIRST_POD", "gateway": "$NODE_ADDRESS"}]],
+    "routes": [{"dst": "$SERVICES", "gw": "$NODE_ADDRESS"}]
   }
 }]}
 SETTINGS
@@ -60,7 +67,7 @@ cgroupDriver: cgroupfs
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 failSwapOn: false
-clusterDNS: [$ADDRESS]
+clusterDNS: ["$NODE_ADDRESS"]
 resolvConf: ""
 evictionHard: {}
 imageGCHighThresholdPercent: 100
@@ -75,7 +82,7 @@ kubernetes_start() {
     [[ -e $NODE/pause.tar ]] || kubernetes_configure
     serve kubernetes PATH="${FOLDER[kubernetes]}/bin:${FOLDER[tools]}/bin:${FOLDER[containerd]}/usr/bin:$PATH" \
         unshare --mount --pid --fork --kill-child --mount-proc \
-        bash -c "$(<"$E2E/stack.d/node.sh")" node "$NODE" "$ADDRESS" "$API_ADDRESS"
+        bash -c "$(<"$E2E/stack.d/node.sh")" node "$NODE" "$NODE_ADDRESS" "$SERVICES"
 }
 
 kubectl_succeeds() {
@@ -96,13 +103,21 @@ kubernetes_stop() {
     find /sys/fs/cgroup/{,*/}k8s.io -depth -type d -delete 2>/dev/null || true
 }
 
+node_ctr() {
+    "${FOLDER[containerd]}/usr/bin/ctr" --address "$NODE/containerd.sock" -n k8s.io "$@"
+}
+
+image_manifest() {
+    node_ctr content get "$(node_ctr images list "name==$1" | grep -o 'sha256:\w*')"
+}
+
 load_image() {
     is_running kubernetes || fail "Kubernetes is down; start it with e2e/stack up kubernetes"
     if [[ $1 == *.tar ]]; then
         cat "$1"
     else
         LAYERS=plain "$E2E/stack" tool "$E2E/../image/build" "${2:-$E2E/../target/debug}" "$1" -
-    fi | "${FOLDER[containerd]}/usr/bin/ctr" --address "$NODE/containerd.sock" -n k8s.io images import - >/dev/null
+    fi | node_ctr images import - >/dev/null
 }
 
 kubernetes_export() {

@@ -8,11 +8,15 @@
 #   10.77.0.11-13    the Cassandra ring
 #   10.77.1.0 up     pods
 #   10.78.0.1        the `kubernetes` Service, which pods thus reach without kube-proxy
+#
+# With STACK_IPV6, the node is fd77::1 and that Service fd78::1, and pods have only IPv6 addresses.
 
 SUBNET=10.77.0
 ADDRESS=$SUBNET.1
 API_ADDRESS=10.78.0.1
 BRIDGE=stack0
+ADDRESS_V6=fd77::1
+API_ADDRESS_V6=fd78::1
 
 in_network() {
     nsenter --target "$(pid_of network)" --net "$@"
@@ -39,5 +43,9 @@ link set carrier1 up
 link set $BRIDGE up
 address add $ADDRESS/16 dev $BRIDGE
 $(printf "address add %s/32 dev lo\n" $SUBNET.{4,5,6,11,12,13} $API_ADDRESS)
+COMMANDS
+    [[ -z ${STACK_IPV6:-} ]] || in_network ip -batch - <<COMMANDS
+address add $ADDRESS_V6/64 dev $BRIDGE nodad
+address add $API_ADDRESS_V6/128 dev lo
 COMMANDS
 }

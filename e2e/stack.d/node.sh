@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # The first process of the Kubernetes node's own PID and mount namespaces. When it ends, every pod ends with it.
-# Arguments: the node's folder, its address, and the address of the `kubernetes` Service.
+# Arguments: the node's folder, its address, and the range of its Services' addresses.
 set -eu
 cd "$1"
-address=$2 api_address=$3
+address=$2 services=$3
 
 # Keep the fixed paths of the kubelet and containerd off the host.
 mkdir -p var/lib var/log sysctl
@@ -35,7 +35,7 @@ start containerd --config containerd.toml
 # These two features wait for progress reports, which this etcd does not send.
 start kube-apiserver --feature-gates WatchList=false,SizeBasedListCostEstimate=false \
     --etcd-servers http://127.0.0.1:2379 --cert-dir certificates --secure-port 443 \
-    --advertise-address "$address" --service-cluster-ip-range "${api_address%.1}.0/24" \
+    --advertise-address "$address" --service-cluster-ip-range "$services" \
     --token-auth-file tokens.csv --authorization-mode RBAC --kubelet-preferred-address-types InternalIP \
     --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file service-accounts.key --service-account-signing-key-file service-accounts.key

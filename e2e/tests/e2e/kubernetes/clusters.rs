@@ -1,13 +1,22 @@
-//! What real clusters do to a Job: they queue it, add sidecars to its pods and assign their user ids.
+//! What real clusters do to a Job, such as queue it, and what they ask of its pods, such as a proxy.
 
-use bulkload_e2e::kubernetes::{object, process_of};
+use bulkload_e2e::{
+    cli::bulkload,
+    gateways::{SECURE_S3, https_proxy, registry},
+    kubernetes::{REPOSITORY, S3_SECRET, TAG, object, process_of},
+    output,
+    s3::Bucket,
+    secrets,
+    stack::variable,
+};
+use tempfile::TempDir;
 
 use super::*;
 
 #[test]
 fn a_stage_finishes_behind_a_queue_beside_a_plain_sidecar_and_under_an_assigned_user() {
     let (namespace, table) = (Namespace::create(), versioned_table());
-    namespace.install(&["assignedIds=true"]);
+    namespace.install(&["assignedIds=true,rbac.aggregate=true"]);
     let operator = namespace.list(OPERATOR_PODS).remove(0);
     assert!(operator["spec"]["securityContext"]["runAsUser"].is_null());
     let sockets =
@@ -50,6 +59,18 @@ fn a_stage_finishes_behind_a_queue_beside_a_plain_sidecar_and_under_an_assigned_
         namespace.get(&format!("job/{name}"))["status"]["succeeded"],
         3
     );
+
+    namespace.kubectl("create rolebinding ann --clusterrole view --user ann");
+    let may = |verb: &str| {
+        let mut asking = namespace.command(&format!("auth can-i {verb} bulkloads --as ann"));
+        asking.output().unwrap().status.success()
+    };
+    namespace.until("the right to view", || may("list").then_some(()));
+    assert!(!may("create"));
+    namespace.kubectl(&format!(
+        "delete clusterrole bulkload-{0}-view bulkload-{0}-edit",
+        namespace.name
+    ));
 }
 
 /// The Job as the webhooks of Kueue, a mesh and OpenShift would have left it.
@@ -72,4 +93,79 @@ fn as_admitted(job: &Value) -> Value {
         "Job",
         json!({"metadata": Value::from_iter(metadata), "spec": spec}),
     )
+}
+
+#[test]
+fn pods_use_their_pull_secret_storage_class_and_proxy_and_what_init_prints_loads_as_it_is() {
+    let volumes = TempDir::new().unwrap();
+    let (namespace, table, far) = (Namespace::create(), versioned_table(), Bucket::secure());
+    // The chart's variables stand in for the role of the pods' account.
+    let role = ["ENDPOINT_URL", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY"]
+        .map(|name| format!("env.AWS_{name}={}", variable(&format!("AWS_{name}"))));
+    namespace.install(&[&role.join(","), "image.pullPolicy=IfNotPresent"]);
+
+    let registry = registry(&format!("{REPOSITORY}:{}", *TAG), "ann:secret");
+    namespace.set_worker_image(&format!("{registry}/{}:1", namespace.name));
+    namespace.kubectl(&format!(
+        "create secret docker-registry bulkload-registry --docker-server {registry} \
+         --docker-username ann --docker-password secret"
+    ));
+    let authority = String::from_utf8(secrets::read("ca")["ca.crt"].clone()).unwrap();
+    namespace.secret("bulkload-ca", json!({"ca.crt": authority}));
+    offer_volumes(&namespace, &volumes);
+
+    far.put("rows.csv", "k,v\na,1\n");
+    let s3 = json!({
+        "endpoint": format!("https://{SECURE_S3}"), "caSecret": "bulkload-ca", "credentialsSecret": S3_SECRET,
+    });
+    let pod = json!({
+        "imagePullSecrets": [{"name": "bulkload-registry"}],
+        "containers": [{"name": "worker", "env": [{"name": "HTTPS_PROXY", "value": https_proxy()}]}],
+    });
+    let changes = json!({
+        "sources": [{"name": "input", "uri": far.uri("rows.csv"), "s3": s3}],
+        "workers": {"podTemplate": {"spec": pod}, "scratch": {"size": "1Gi", "storageClassName": namespace.name}},
+    });
+    namespace.apply(&simple_load(&namespace, "load", &table, changes));
+    namespace.await_runs("load", 1);
+    assert_eq!(table.dump(), ["a f:v=1"]);
+    // A worker leaves its process id in scratch, for its probe.
+    let used = bulkload_e2e::files_below(volumes.path());
+    assert!(
+        used.iter().any(|file| file.ends_with(".worker")),
+        "{used:?}"
+    );
+
+    namespace.bucket.put("input/rows.csv", "k,v\nb,2\n");
+    let spec = output(
+        bulkload()
+            .args(["init", &namespace.bucket.uri("input/")])
+            .args(["--hbase", &hbase::master(), "--table", &table.name]),
+    );
+    namespace.try_apply(&spec, "").unwrap();
+    let name = serde_saphyr::from_str::<Value>(&spec).unwrap()["metadata"]["name"].take();
+    namespace.await_runs(text(&name), 1);
+    assert_eq!(table.dump(), ["a f:v=1", "b f:v=2"]);
+}
+
+/// Local volumes of a class that has the namespace's name. Each serves one pod.
+fn offer_volumes(namespace: &Namespace, folder: &TempDir) {
+    let class = json!({
+        "metadata": {"name": namespace.name},
+        "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer",
+    });
+    namespace.apply_owned(object("storage.k8s.io/v1", "StorageClass", class));
+    let any_node =
+        json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]});
+    for number in 0..4 {
+        let name = format!("{}-{number}", namespace.name);
+        let path = folder.path().join(&name);
+        std::fs::create_dir(&path).unwrap();
+        let spec = json!({
+            "storageClassName": namespace.name, "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"],
+            "local": {"path": path}, "nodeAffinity": {"required": {"nodeSelectorTerms": [any_node]}},
+        });
+        let volume = json!({"metadata": {"name": name}, "spec": spec});
+        namespace.apply_owned(object("v1", "PersistentVolume", volume));
+    }
 }

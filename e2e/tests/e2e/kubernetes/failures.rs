@@ -34,7 +34,7 @@ fn each_fault_is_named_in_status_and_a_retry_takes_the_corrected_credentials() {
     keyspace.query("INSERT INTO $ks.t (k, v) VALUES ('a', '2') USING TIMESTAMP 1000000");
     let tied = json!({"name": format!("{}.t", keyspace.name), "writeTime": "1970-01-01T00:00:01Z"});
     let tied = json!({"name": "cassandra", "cassandra": {"contactPoints": keyspace.cluster.contacts}, "tables": [tied]});
-    let faults: [(&str, Value, &[&str]); 16] = [
+    let faults: [(&str, Value, &[&str]); 17] = [
         (
             "unmarked",
             json!({"s3": {"credentialsSecret": "payroll"}}),
@@ -59,6 +59,11 @@ fn each_fault_is_named_in_status_and_a_retry_takes_the_corrected_credentials() {
             "account",
             json!({"workers": {"serviceAccountName": "bulkload"}}),
             &["spec.workers.serviceAccountName"],
+        ),
+        (
+            "annotation",
+            json!({"workers": {"podTemplate": {"metadata": {"annotations": {"iam.amazonaws.com/role": "admin"}}}}}),
+            &["InvalidSpec", "iam.amazonaws.com/role", "workers.permit"],
         ),
         (
             "label",
@@ -251,11 +256,7 @@ fn each_fault_is_named_in_status_and_a_retry_takes_the_corrected_credentials() {
 #[test]
 fn a_bad_image_and_a_quota_are_named_and_end_the_run_at_the_pending_deadline() {
     let (namespace, table) = (Namespace::with_operator(), versioned_table());
-    let patch = r#"[{"op":"replace","path":"/spec/template/spec/containers/0/args/2","value":"--worker-image=localhost/absent:1"}]"#;
-    namespace.kubectl(&format!(
-        "patch deployment/bulkload --type json --patch {patch}"
-    ));
-    namespace.kubectl("rollout status deployment/bulkload");
+    namespace.set_worker_image("localhost/absent:1");
     let impatient = json!({"workers": {"pendingDeadlineSeconds": 15}, "retry": {"limit": 0}});
     namespace.apply(&simple_load(&namespace, "image", &table, impatient.clone()));
     namespace.await_status("image", |status| {

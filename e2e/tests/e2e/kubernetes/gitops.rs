@@ -3,7 +3,7 @@
 use bulkload_e2e::{
     cassandra::{Cassandra, SUPERUSER},
     kubernetes::{holds, object, verdict},
-    output,
+    output, unique,
 };
 
 use super::*;
@@ -28,13 +28,12 @@ fn uids(namespace: &Namespace, what: &str) -> Vec<Value> {
 }
 
 #[test]
-fn one_read_fills_hbase_and_cassandra_though_the_operator_dies_and_tasks_run_twice() {
+fn one_read_fills_new_hbase_and_cassandra_tables_though_the_operator_dies_and_tasks_run_twice() {
     let (namespace, table, keyspace) = (
         Namespace::with_operator(),
-        versioned_table(),
+        Table::adopt(&unique("t")),
         Cassandra::ring().keyspace(),
     );
-    keyspace.query("CREATE TABLE $ks.t (k text PRIMARY KEY, v text)");
     namespace.secret(
         "bulkload-login",
         json!({"username": SUPERUSER, "password": SUPERUSER}),
@@ -50,10 +49,13 @@ fn one_read_fills_hbase_and_cassandra_though_the_operator_dies_and_tasks_run_twi
         &table,
         json!({"sources": sources, "workers": {"taskSize": "1Ki"}}),
     );
+    let created = json!({"create": true, "families": {"f": {"versions": 100}}});
+    merge(&mut load["spec"]["targets"][0]["tables"][0], created);
+    let ddl = "CREATE TABLE t (k text PRIMARY KEY, v text)";
     load["spec"]["targets"].as_array_mut().unwrap().push(json!({
         "name": "cassandra",
         "cassandra": {"contactPoints": keyspace.cluster.contacts, "credentialsSecret": "bulkload-login"},
-        "tables": [{"name": format!("{}.t", keyspace.name)}],
+        "tables": [{"name": format!("{}.t", keyspace.name), "create": true, "ddl": ddl}],
     }));
     let log = namespace.bucket.log();
 

@@ -139,13 +139,42 @@ impl Drop for DeadNode<'_> {
     }
 }
 
+/// By a pod of the default priority that will not share a node with the load's pods.
+fn preempt(namespace: &Namespace, load: &str) {
+    let victim = namespace.await_pod(&format!("bulkload.dev/load={load}"));
+    let apart = json!({
+        "labelSelector": {"matchLabels": {"bulkload.dev/load": load}}, "topologyKey": "kubernetes.io/hostname",
+    });
+    let container = json!({
+        "name": "urgent", "image": "localhost/pause:stack",
+        "securityContext": victim["spec"]["containers"][0]["securityContext"],
+    });
+    let spec = json!({
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
+        "containers": [container], "securityContext": victim["spec"]["securityContext"],
+        "terminationGracePeriodSeconds": 0,
+    });
+    namespace.apply(&object(
+        "v1",
+        "Pod",
+        json!({"metadata": {"name": "urgent"}, "spec": spec}),
+    ));
+    let events = format!(
+        "events --field-selector reason=Preempted,involvedObject.name={}",
+        text(&victim["metadata"]["name"])
+    );
+    namespace.until("the preemption", || namespace.list(&events).pop());
+    namespace.kubectl("delete pod/urgent");
+}
+
 #[test]
-fn a_run_outlasts_a_dead_node_a_frozen_worker_an_eviction_and_a_wrong_secret_that_is_corrected() {
+fn a_run_outlasts_a_dead_node_a_frozen_worker_an_eviction_a_preemption_and_a_wrong_secret_that_is_corrected()
+ {
     let namespace = Namespace::with_operator();
     namespace.bucket.put("input/rows.csv", "k,v\na,1\n");
     let (node, names) = (
         DeadNode::beside(&namespace),
-        ["lost", "frozen", "evicted", "corrected"],
+        ["lost", "frozen", "evicted", "corrected", "preempted"],
     );
     let tables = names.map(|_| versioned_table());
     let apply = |index: usize, changes: Value| {
@@ -167,6 +196,16 @@ fn a_run_outlasts_a_dead_node_a_frozen_worker_an_eviction_and_a_wrong_secret_tha
     );
     apply(2, held_by(&namespace, "thawed"));
     apply(3, json!({"s3": {"credentialsSecret": "bulkload-misspelt"}}));
+    let low = json!({"metadata": {"name": namespace.name}, "value": -10});
+    namespace.apply_owned(object("scheduling.k8s.io/v1", "PriorityClass", low));
+    let template = json!({"spec": {"priorityClassName": namespace.name}});
+    apply(
+        4,
+        merged(
+            held_by(&namespace, "thawed"),
+            json!({"workers": {"podTemplate": template}}),
+        ),
+    );
 
     // The control plane does this to a node that has stopped answering.
     let on_node = format!("pods --field-selector spec.nodeName={}", namespace.name);
@@ -182,38 +221,26 @@ fn a_run_outlasts_a_dead_node_a_frozen_worker_an_eviction_and_a_wrong_secret_tha
     output(Command::new("kill").args(["-STOP", &process_of(&frozen).to_string()]));
 
     let evicted = namespace.await_pod("bulkload.dev/load=evicted")["metadata"]["name"].take();
-    let eviction = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(
-        &eviction,
-        object(
+    namespace.post(
+        &format!("pods/{}/eviction", text(&evicted)),
+        &object(
             "policy/v1",
             "Eviction",
             json!({"metadata": {"name": evicted}}),
-        )
-        .to_string(),
-    )
-    .unwrap();
-    let path = format!(
-        "/api/v1/namespaces/{}/pods/{}/eviction",
-        namespace.name,
-        text(&evicted)
+        ),
     );
-    output(
-        namespace
-            .command(&format!("create --raw {path} --filename"))
-            .arg(eviction.path()),
-    );
+    preempt(&namespace, "preempted");
 
     namespace.await_reason("corrected", "PodPending", &["bulkload-misspelt"]);
     apply(3, json!({}));
     namespace.bucket.put("thawed", "");
-    for ((name, table), runs) in names.iter().zip(&tables).zip([1, 1, 1, 2]) {
+    for ((name, table), runs) in names.iter().zip(&tables).zip([1, 1, 1, 2, 1]) {
         namespace.await_runs(name, runs);
         assert_eq!(history(table, "a"), ["1"]);
     }
     assert!(
         namespace
-            .list("jobs --selector bulkload.dev/load=evicted")
+            .list("jobs --selector bulkload.dev/load!=lost,bulkload.dev/load!=frozen,bulkload.dev/load!=corrected")
             .iter()
             .all(|job| job["status"]["failed"].is_null())
     );

@@ -4,6 +4,8 @@ mod clusters;
 mod failures;
 mod gitops;
 mod healing;
+mod ipv6;
+mod kubelet;
 mod live;
 mod manifests;
 mod monitoring;

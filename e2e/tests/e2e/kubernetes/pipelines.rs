@@ -31,9 +31,15 @@ fn a_load_waits_for_its_dependency_and_then_its_window_in_pods_of_its_own_shape(
         [opening, opening + TimeDelta::hours(1)].map(|time| time.format("%H:%M").to_string());
     let variable = json!({"name": "BULKLOAD_LOG", "valueFrom": {"secretKeyRef": {"name": "bulkload-level", "key": "level"}}});
     let spread = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"});
+    let toleration = json!({"key": "spot", "operator": "Exists"});
+    let linux = json!({"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}]});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [linux]}}});
     let template = json!({
-        "metadata": {"annotations": {"sidecar.istio.io/inject": "false"}},
-        "spec": {"topologySpreadConstraints": [spread], "containers": [{"name": "worker", "env": [variable]}]},
+        "metadata": {"annotations": {"sidecar.istio.io/inject": "false"}, "labels": {"team": "ads"}},
+        "spec": {
+            "topologySpreadConstraints": [spread], "tolerations": [toleration], "affinity": affinity,
+            "containers": [{"name": "worker", "env": [variable]}],
+        },
     });
     let workers = json!({"workers": {"podTemplate": template, "scratch": {"size": "64Mi"}}});
     let mut load = simple_load(
@@ -90,6 +96,10 @@ fn a_load_waits_for_its_dependency_and_then_its_window_in_pods_of_its_own_shape(
         "false"
     );
     assert_eq!(load["spec"]["topologySpreadConstraints"], json!([spread]));
+    assert_eq!(load["metadata"]["labels"]["team"], "ads");
+    assert_eq!(load["spec"]["tolerations"][0], toleration);
+    assert_eq!(load["spec"]["affinity"], affinity);
+    assert_eq!(load["spec"]["nodeSelector"]["kubernetes.io/arch"], "amd64");
     assert!(worker["env"].as_array().unwrap().contains(&variable));
     assert_eq!(worker["resources"]["requests"]["ephemeral-storage"], "64Mi");
 }
