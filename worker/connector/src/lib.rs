@@ -10,6 +10,7 @@ pub mod record;
 pub mod reserved;
 pub mod sink;
 pub mod source;
+pub mod sparse;
 pub mod template;
 
 pub use bulkload_values::escape;

@@ -7,6 +7,7 @@ mod formats;
 mod hdfs;
 mod lake;
 mod limits;
+mod sparse;
 
 use std::process::Command;
 

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use arrow::{
     array::{
-        ArrayRef, BinaryBuilder, BooleanArray, PrimitiveBuilder, StringBuilder, new_null_array,
-        timezone,
+        ArrayRef, BinaryBuilder, BooleanArray, BooleanBufferBuilder, PrimitiveBuilder,
+        StringBuilder, UInt32Array, new_null_array, timezone,
     },
+    compute::take,
     datatypes::*,
 };
 use chrono::Utc;
@@ -31,6 +32,29 @@ impl From<ArrayRef> for Converted {
             array,
             faults: Vec::new(),
         }
+    }
+}
+
+impl Converted {
+    /// Makes a column of `length` rows, which has these values at the ascending `rows`, and NULL elsewhere.
+    pub fn spread(mut self, rows: &[usize], length: usize) -> Self {
+        if rows.len() == length {
+            return self;
+        } else if rows.is_empty() {
+            return new_null_array(self.array.data_type(), length).into();
+        }
+        let (mut indices, mut valid) = (vec![0; length], BooleanBufferBuilder::new(length));
+        valid.append_n(length, false);
+        for (index, &row) in rows.iter().enumerate() {
+            indices[row] = index as u32;
+            valid.set_bit(row, true);
+        }
+        let indices = UInt32Array::new(indices.into(), Some(valid.finish().into()));
+        self.array = take(&self.array, &indices, None).expect("each value is taken once");
+        self.faults
+            .iter_mut()
+            .for_each(|(row, _)| *row = rows[*row]);
+        self
     }
 }
 

@@ -1,6 +1,6 @@
 //! Matches a SELECT's columns with a table's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use arrow::datatypes::{DataType, Schema};
 use bulkload_base::error::{At, Error, Result};
@@ -23,6 +23,8 @@ use super::{
 #[derive(Debug, Default)]
 pub struct Binding {
     columns: Vec<(Column, usize)>,
+    /// The same, by name.
+    positions: HashMap<String, usize>,
     pub timestamp: Option<usize>,
     pub ttl: Option<usize>,
     pub delete: Option<usize>,
@@ -37,9 +39,19 @@ pub struct Binding {
 impl Binding {
     pub fn new(table: &TableSchema, select: &Schema, zone: Tz) -> Result<Self> {
         let mut binding = Self::default();
+        let columns = table.columns().collect_vec();
+        let exact: HashMap<_, _> = columns
+            .iter()
+            .map(|&column| (column.name.as_str(), column))
+            .collect();
+        let find = |name: &str| {
+            let names = columns.iter().map(|column| column.name.as_str());
+            let similar = || Some(columns[find_name(name, names)?]);
+            exact.get(name).copied().or_else(similar)
+        };
         for (position, field) in select.fields().iter().enumerate() {
             let mut bind = || {
-                binding.bind(table, field.name(), field.data_type(), position)?;
+                binding.bind(table, find, field.name(), field.data_type(), position)?;
                 let column = binding.columns.last().filter(|(_, last)| *last == position);
                 // Of the other columns only a TTL has digits to read.
                 let other = if field.name().starts_with(TTL) {
@@ -57,12 +69,11 @@ impl Binding {
             let spelling = bind().at(format_args!("column {}", field.name()))?;
             binding.spellings.push(spelling);
         }
-        if let Some(name) = binding.times.keys().find(|name| {
-            binding
-                .columns
-                .iter()
-                .all(|(bound, _)| bound.name != **name)
-        }) {
+        if let Some(name) = binding
+            .times
+            .keys()
+            .find(|name| !binding.positions.contains_key(*name))
+        {
             return Err(Error::spec(format!(
                 "the rows have a write time or a TTL for {name}, but not its value"
             )));
@@ -87,16 +98,15 @@ impl Binding {
         }
     }
 
-    fn bind(
+    fn bind<'a>(
         &mut self,
         table: &TableSchema,
+        find: impl Fn(&str) -> Option<&'a Column>,
         name: &str,
         data_type: &DataType,
         position: usize,
     ) -> Result<()> {
-        let columns = table.columns().collect_vec();
-        if let Some(index) = find_name(name, columns.iter().map(|column| column.name.as_str())) {
-            let column = columns[index];
+        if let Some(column) = find(name) {
             if self.position(column).is_some() {
                 return Err(Error::spec(format!(
                     "an earlier column fills {} already",
@@ -105,11 +115,10 @@ impl Binding {
             }
             convert::check(data_type, &column.cql_type).map_err(Error::spec)?;
             self.columns.push((column.clone(), position));
+            self.positions.insert(column.name.clone(), position);
             return Ok(());
         }
-        let timed = timed_column(name)
-            .and_then(|name| find_name(name, columns.iter().map(|column| column.name.as_str())));
-        let (timestamp, ttl, role) = match timed.map(|index| columns[index]) {
+        let (timestamp, ttl, role) = match timed_column(name).and_then(find) {
             Some(column) if column.is_key() => {
                 return Err(Error::spec("a key column has no write time or TTL"));
             }
@@ -150,7 +159,7 @@ impl Binding {
             ),
             ORDER => (&mut self.order, true, ""),
             _ => {
-                let names = columns.iter().map(|column| &column.name).join(", ");
+                let names = table.columns().map(|column| &column.name).join(", ");
                 return Err(Error::spec(format!(
                     "the table has no such column; it has {names}"
                 )));
@@ -176,10 +185,7 @@ impl Binding {
     }
 
     pub fn position(&self, column: &Column) -> Option<usize> {
-        self.columns
-            .iter()
-            .find(|(bound, _)| bound.name == column.name)
-            .map(|(_, position)| *position)
+        self.positions.get(&column.name).copied()
     }
 
     /// Each column's name and how it is stored, in the SELECT's order.

@@ -10,6 +10,7 @@ use bulkload_connector::{
     reserved::{DELETE, DELETE_PARTITION, TIMESTAMP, TIMESTAMP_OF, TTL, TTL_OF},
     sink as target,
     sink::{BadValue, Detail, Layout, Output, PlannedTable, Resolver, Timeline, Written},
+    sparse::filled_columns,
 };
 use bulkload_crds::{Nulls, OnDuplicate};
 pub use bulkload_sstable::mutation::route;
@@ -99,6 +100,7 @@ impl CassandraLayout {
             columns: readers.collect::<Result<_, BadValue>>()?,
             converter: Converter::default(),
             row: 0,
+            filled: None,
         })
     }
 
@@ -218,6 +220,8 @@ struct Cursor<'a> {
     columns: Vec<(&'a CqlType, Source)>,
     converter: Converter,
     row: usize,
+    /// See [`filled_columns`].
+    filled: Option<Vec<Vec<usize>>>,
 }
 
 impl Values for Cursor<'_> {
@@ -230,6 +234,16 @@ impl Values for Cursor<'_> {
             reader.notation(self.row),
             out,
         )
+    }
+
+    #[inline(always)]
+    fn next_filled(&self, index: usize) -> usize {
+        let Some(filled) = &self.filled else {
+            return index;
+        };
+        let filled = &filled[self.row];
+        let next = filled.get(filled.partition_point(|&column| column < index));
+        next.copied().unwrap_or(usize::MAX)
     }
 }
 
@@ -295,11 +309,13 @@ impl Layout for CassandraLayout {
         let array = |position: Option<usize>| {
             position.map(|at| (rows.column(at), &self.binding.spellings[at]))
         };
-        let mut cursor = self.cursor(
-            self.header
-                .columns()
-                .map(|column| array(self.binding.position(column))),
-        )?;
+        let columns = self.header.columns();
+        let selected = Vec::from_iter(columns.map(|column| array(self.binding.position(column))));
+        let mut cursor = self.cursor(selected.iter().copied())?;
+        cursor.filled = filled_columns(
+            selected.iter().map(|&selected| Some(selected?.0)),
+            rows.num_rows(),
+        );
         let write_times = reader(TIMESTAMP, array(self.binding.timestamp))?;
         let ttls = reader(TTL, array(self.binding.ttl))?;
         let deletes = reader(DELETE, array(self.binding.delete))?;

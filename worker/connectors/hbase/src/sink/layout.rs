@@ -12,6 +12,7 @@ use bulkload_connector::{
     record::{RecordBuffer, Records},
     reserved::{TIMESTAMP, TTL},
     sink::{BadValue, Detail, Layout, Output, PlannedTable, Resolver, Timeline, Written},
+    sparse::filled_columns,
 };
 use bulkload_crds::{Mode, Nulls, OnDuplicate};
 use bulkload_hbase_client::TableName;
@@ -157,6 +158,13 @@ impl Layout for HBaseLayout {
             }
         }
 
+        let families = self.columns.families.iter().filter(|family| !family.wide);
+        let arrays = families.flat_map(|family| &family.fixed);
+        let filled = filled_columns(
+            arrays.map(|(_, position)| Some(rows.column(*position))),
+            rows.num_rows(),
+        );
+
         let (mut key, mut value) = (Vec::new(), Vec::new());
         for (row, &ordinal) in ordinals.iter().enumerate() {
             let stamp = stamps.at(row);
@@ -168,9 +176,19 @@ impl Layout for HBaseLayout {
                 records.push(&key, ordinal, &value);
                 continue;
             }
-            inline
-                .iter()
-                .for_each(|values| record::put_value(bytes_at(values, row), &mut value));
+            if let Some(filled) = &filled {
+                let mut done = 0;
+                for &column in &filled[row] {
+                    record::put_nulls(column - done, &mut value);
+                    record::put_value(bytes_at(&inline[column], row), &mut value);
+                    done = column + 1;
+                }
+                record::put_nulls(inline.len() - done, &mut value);
+            } else {
+                inline
+                    .iter()
+                    .for_each(|values| record::put_value(bytes_at(values, row), &mut value));
+            }
             records.push(&key, ordinal, &value);
 
             let route_length = key.len();
@@ -375,6 +393,9 @@ pub fn bad(column: &str) -> impl Fn(String) -> BadValue {
 
 fn bounded(array: &ArrayRef, limit: usize, what: &str) -> Result<BinaryArray, String> {
     let values = values::to_bytes(array)?;
+    if values.values().len() <= limit {
+        return Ok(values);
+    }
     match values.offsets().lengths().max() {
         Some(length) if length > limit => Err(format!(
             "{what} of {length} bytes is over the limit of {limit}"

@@ -84,6 +84,10 @@ pub fn put_value(value: Option<&[u8]>, out: &mut Vec<u8>) {
     out.extend_from_slice(value.unwrap_or_default());
 }
 
+pub fn put_nulls(count: usize, out: &mut Vec<u8>) {
+    out.resize(out.len() + count, 0);
+}
+
 #[inline]
 pub fn take_value<'a>(values: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (mut length, mut shift) = (0, 0);

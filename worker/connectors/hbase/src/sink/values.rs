@@ -118,6 +118,18 @@ fn fixed<T: ArrowPrimitiveType, const WIDTH: usize>(
     array: &PrimitiveArray<T>,
     bytes: impl Fn(T::Native) -> [u8; WIDTH],
 ) -> BinaryArray {
+    if let Some(nulls) = array.nulls()
+        && nulls.null_count() > array.len() / 2
+    {
+        let (mut offsets, mut values) = (Vec::with_capacity(array.len() + 1), Vec::new());
+        for row in nulls.valid_indices() {
+            offsets.resize(row + 1, values.len() as i32);
+            values.extend(bytes(array.value(row)));
+        }
+        offsets.resize(array.len() + 1, values.len() as i32);
+        let offsets = OffsetBuffer::new(offsets.into());
+        return BinaryArray::new(offsets, Buffer::from_vec(values), Some(nulls.clone()));
+    }
     let values: Vec<_> = array.values().iter().map(|&value| bytes(value)).collect();
     let offsets = OffsetBuffer::from_repeated_length(WIDTH, array.len());
     BinaryArray::new(

@@ -49,6 +49,12 @@ pub trait Values {
         false
     }
 
+    /// The first column from `index` on that may not be NULL, or any index past the last.
+    #[inline]
+    fn next_filled(&self, index: usize) -> usize {
+        index
+    }
+
     #[inline]
     fn part(&self) -> Part {
         Part::First
@@ -377,7 +383,16 @@ impl Columns<'_> {
         };
         let mut has_value = false;
         let flags = inherited_flags(&stamp);
-        for (index, (column, &shape)) in self.columns.iter().zip(&self.shapes).enumerate() {
+        let mut next = 0;
+        while let Some(column) = self.columns.get(next) {
+            let (index, shape) = (next, self.shapes[next]);
+            let filled = values.next_filled(self.first + index) - self.first;
+            if filled > index && !self.nulls_delete {
+                next = filled.min(self.columns.len());
+                self.present[index..next].fill(false);
+                continue;
+            }
+            next += 1;
             if values.omits(self.first + index) {
                 self.present[index] = false;
                 continue;

@@ -389,7 +389,7 @@ fn sample(text: &mut Text, syntax: &Syntax) -> Result<Vec<Sample>> {
 fn header_below_title<'a>(records: &'a [Sample], settings: &Settings) -> Option<&'a Sample> {
     let first = records.first().filter(|first| first.sound)?;
     let declared_in = |record: &Sample| {
-        let names: Vec<_> = record.fields.iter().map(|field| fold(field)).collect();
+        let names: HashSet<_> = record.fields.iter().map(|field| fold(field)).collect();
         settings
             .declared
             .iter()

@@ -192,6 +192,10 @@ fn scan_line(bytes: &[u8], at: usize, ended: bool) -> Result<Step, String> {
     })
 }
 
+/// This many missing keys take the memory of one field of a nested value. A sparse batch needs the rows that this allows,
+/// since each column has a cost in each batch.
+const MISSING_PER_FIELD: usize = 4;
+
 pub struct Json {
     reading: Arc<Reading>,
     text: Text,
@@ -222,8 +226,13 @@ impl Json {
         let width = selection
             .wanted
             .iter()
-            .map(|column| types::width_and_depth(column.widest_type()).0)
-            .sum();
+            .map(|column| match column.widest_type() {
+                nested if nested.is_nested() => {
+                    types::width_and_depth(nested).0 * MISSING_PER_FIELD
+                }
+                _ => 1,
+            })
+            .sum::<usize>();
         let matcher = Matcher::new(selection.schema.fields());
         Ok(Self {
             reading,
@@ -231,7 +240,7 @@ impl Json {
             framing,
             matcher,
             positions,
-            most_rows: limits::batch_rows(width),
+            most_rows: limits::batch_rows(width / MISSING_PER_FIELD),
         })
     }
 }
@@ -253,7 +262,12 @@ impl Records for Json {
         } = &*self.reading;
         let mut faults = Vec::new();
         let (text, start) = self.text.decode(&mut faults);
-        let mut cells = vec![vec![None; rows]; selection.wanted.len()];
+        // Each column's values, and the rows that have them. Where most keys are missing, the text is the closer bound.
+        let expected = rows.min(text.len() / selection.wanted.len().max(1) / 8);
+        let mut cells = Vec::from_iter(
+            (selection.wanted.iter())
+                .map(|_| (Vec::with_capacity(expected), Vec::with_capacity(expected))),
+        );
         for (row, record) in self.text.rows.iter().enumerate() {
             let mut misfit = None;
             // Files that are joined end to end keep their byte-order marks.
@@ -261,8 +275,12 @@ impl Records for Json {
                 .trim_start_matches('\u{feff}');
             let parsed = members(record, |key, value| {
                 match self.matcher.find(&key).map(|index| self.positions[index]) {
-                    Some(Some(position)) if cells[position][row].replace(value).is_some() => {
+                    Some(Some(position)) if cells[position].1.last() == Some(&row) => {
                         misfit = Some((key, "the record has this key twice"));
+                    }
+                    Some(Some(position)) => {
+                        cells[position].0.push(Some(value));
+                        cells[position].1.push(row);
                     }
                     None if selection.wildcard && value != "null" => {
                         misfit = Some((key, UNSEEN_KEY))
@@ -287,8 +305,8 @@ impl Records for Json {
         let columns = selection
             .wanted
             .iter()
-            .zip(&mut cells)
-            .map(|(column, cells)| {
+            .zip(cells)
+            .map(|(column, (mut cells, filled))| {
                 if !settings.source.null_values.is_empty() {
                     let is_null = |json: &mut &str| {
                         json.starts_with('"') && settings.is_null_word(&json[1..json.len() - 1])
@@ -296,14 +314,15 @@ impl Records for Json {
                     cells.iter_mut().for_each(|cell| _ = cell.take_if(is_null));
                 }
                 let (to, rules) = (column.field.data_type(), settings.rules(column.declared));
-                match column.guess {
+                let converted = match column.guess {
                     Some(_) => from_text(
                         cells.iter().map(|json| json.filter(|&json| json != "null")),
                         to,
                         rules,
                     ),
                     None => from_json(cells.iter().copied(), to, rules),
-                }
+                };
+                converted.spread(&filled, rows)
             });
         Ok(Some(Block {
             rows,

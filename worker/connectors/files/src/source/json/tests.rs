@@ -61,6 +61,26 @@ fn types_come_from_the_values_kinds_or_from_columns() {
 }
 
 #[test]
+fn values_and_faults_keep_their_rows_among_missing_keys() {
+    let types = "columns: {n: int, t: text, l: 'int[]', m: 'map<text,int>', s: 'struct<a int>', never: date}";
+    let content = r#"{"n":1}
+                     {"t":"a","l":[2],"m":{"b":3},"s":{"a":4}}
+                     {"n":null,"l":null,"m":null,"s":null}
+                     {"l":[5,"x"]}
+                     {"n":6,"t":"","l":[],"m":{"c":7},"s":{"a":8}}"#;
+    assert_eq!(
+        json(content, types).read().rows,
+        [
+            "1|NULL|NULL|NULL|NULL|NULL",
+            "NULL|a|[2]|{b: 3}|{a: 4}|NULL",
+            "NULL|NULL|NULL|NULL|NULL|NULL",
+            "6||[]|{c: 7}|{a: 8}|NULL"
+        ]
+    );
+    json(content, types).rejects(4, Some("l"), "‹x› as int");
+}
+
+#[test]
 fn a_bad_record_names_its_line_and_column() {
     let around = |bad: &str, settings| {
         json(
