@@ -10,7 +10,7 @@
 
 use std::io::{self, Read, Write};
 
-use flate2::{bufread::MultiGzDecoder, write::GzEncoder};
+use flate2::bufread::MultiGzDecoder;
 use lz4::block::CompressionMode;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,8 @@ const CHUNK_BYTES: usize = 192 << 10;
 const LZ4_MODE: CompressionMode = CompressionMode::FAST(3);
 /// One block in so many is compressed both by [`cell_lz4`] and by the library, which is slower and better on long values.
 const BLOCKS_PER_TRIAL: u32 = 64;
+/// The fastest of libdeflate's levels whose files are no larger than those of zlib's default, which HBase uses.
+const GZ_LEVEL: i32 = 5;
 const ZSTD_LEVEL: i32 = 3;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 const UNDECODABLE: Malformed = Malformed("a block does not decompress to its stated size");
@@ -128,7 +130,7 @@ impl Compression {
 /// A codec with the state that it keeps from block to block.
 pub(super) enum Compressor {
     None,
-    Gz,
+    Gz(libdeflater::Compressor),
     Snappy(Box<snap::raw::Encoder>),
     Lz4 { blocks: u32, prefers_library: bool },
     Zstd(zstd::bulk::Compressor<'static>, ZstdFraming),
@@ -138,7 +140,10 @@ impl Compressor {
     pub fn new(compression: Compression) -> io::Result<Self> {
         Ok(match compression {
             Compression::None => Self::None,
-            Compression::Gz => Self::Gz,
+            Compression::Gz => {
+                let level = libdeflater::CompressionLvl::new(GZ_LEVEL).expect("a level up to 12");
+                Self::Gz(libdeflater::Compressor::new(level))
+            }
             Compression::Snappy => Self::Snappy(Box::new(snap::raw::Encoder::new())),
             Compression::Lz4 => Self::Lz4 {
                 blocks: 0,
@@ -184,10 +189,12 @@ impl Compressor {
     pub fn compress(&mut self, raw: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::None => out.write_all(raw),
-            Self::Gz => {
-                let mut encoder = GzEncoder::new(out, flate2::Compression::default());
-                encoder.write_all(raw)?;
-                encoder.try_finish()
+            Self::Gz(encoder) => {
+                let start = out.len();
+                out.resize(start + encoder.gzip_compress_bound(raw.len()), 0);
+                let length = encoder.gzip_compress(raw, &mut out[start..]);
+                out.truncate(start + length.map_err(io::Error::other)?);
+                Ok(())
             }
             Self::Snappy(encoder) => {
                 pack_stream(raw, out, |chunk, room| Ok(encoder.compress(chunk, room)?))
