@@ -170,6 +170,8 @@ fn in_runtime<T: Send + 'static>(
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
+        // Two tasks for each core may block, and must leave threads for DNS and files.
+        .max_blocking_threads(4096)
         .build();
     let runtime = runtime.map_err(Error::internal)?;
     let handle = runtime.handle().clone();

@@ -125,6 +125,13 @@ fn a_first_sync_of_hbase_lifts_a_ttl_that_an_application_has_set() {
     assert!(table.scan()[0].timestamp > expiring);
 }
 
+/// Gives how many there are then.
+fn await_files_below(table: &Table, count: usize) -> usize {
+    let pause = |_: &usize| std::thread::sleep(std::time::Duration::from_millis(100));
+    let mut counts = (0..1200).map(|_| table.store_files()).inspect(pause);
+    counts.find(|files| *files < count).expect("it compacts")
+}
+
 #[test]
 fn hbase_compacts_the_differences_and_leaves_a_first_syncs_file_alone() {
     let table = Table::new(&["f"]);
@@ -133,21 +140,33 @@ fn hbase_compacts_the_differences_and_leaves_a_first_syncs_file_alone() {
         set_rows(&load, day..100, |_| "old");
         load.run();
     }
-    let files_below = |count: usize| {
-        let pause = |_: &usize| std::thread::sleep(std::time::Duration::from_millis(100));
-        let mut counts = (0..1200).map(|_| table.store_files()).inspect(pause);
-        counts.find(|files| *files < count).expect("it compacts")
-    };
     table.allow_compaction();
     assert_eq!(
-        (files_below(4), table.cells()),
+        (await_files_below(&table, 4), table.cells()),
         (2, cells(3..100, &["v"], "old"))
     );
     table.compact();
     assert_eq!(
-        (files_below(2), table.cells()),
+        (await_files_below(&table, 2), table.cells()),
         (1, cells(3..100, &["v"], "old"))
     );
+}
+
+#[test]
+fn hbase_may_compact_every_file_of_a_region_that_got_several() {
+    let table = Table::new(&["f"]);
+    let load = project(json!({
+        "workers": {"taskSize": "100Ki"},
+        "sources": [{"name": "t", "uri": "t.csv"}],
+        "targets": [table.target(json!({"mode": "sync"}))],
+    }));
+    for rows in [10_000..20_000, 10_000..30_000] {
+        set_rows(&load, rows, |_| "old");
+        load.run();
+    }
+    assert!(table.store_files() > 3);
+    table.allow_compaction();
+    await_files_below(&table, 3);
 }
 
 #[test]

@@ -273,7 +273,7 @@ pub struct Output<'a> {
     pub number: u32,
     /// How many random rows to remember for verification, beside each file's first and last.
     pub samples: usize,
-    /// Whether the files hold all of the range's rows, and later ones will hold only differences.
+    /// Whether these are a server range's first and only files, and later ones will hold only differences.
     pub is_base: bool,
 }
 

@@ -21,6 +21,9 @@ pub struct Baseline {
     pub sampled: u64,
     /// Whether a load may have left cells with TTLs, which a scan does not always show.
     pub may_expire: bool,
+    /// Whether no load of the table is known.
+    #[serde(default)]
+    pub is_first: bool,
 }
 
 impl Baseline {
@@ -37,6 +40,7 @@ impl Baseline {
         let recent = &ledger.entries[ledger.entries.iter().rposition(is_whole).unwrap_or(0)..];
         let mut baseline = Self {
             may_expire: recent.iter().any(|entry| entry.has_ttls),
+            is_first: ledger.entries.is_empty(),
             ..Self::default()
         };
         if !comparison.reads_version {

@@ -156,8 +156,7 @@ pub async fn keep_files(context: &Context, cut: &Cut) -> Result<Report> {
         );
     }
     let folders = ["scan", "rounds", "write", "lookups"].map(|name| context.root.child(name));
-    let lease = Lease::location(&context.root);
-    let removed = try_join_all(folders.iter().map(Location::remove_folder));
-    tokio::try_join!(removed, lease.remove())?;
+    try_join_all(folders.iter().map(Location::remove_folder)).await?;
+    Lease::location(&context.root).remove().await?;
     Ok(report)
 }

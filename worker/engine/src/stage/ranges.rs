@@ -21,6 +21,9 @@ pub struct Range {
     pub number: u32,
     /// An estimate.
     pub bytes: u64,
+    /// Whether it is all of its server range.
+    #[serde(default)]
+    pub is_whole: bool,
 }
 
 /// Routes, each with the bytes that lie near it.
@@ -83,6 +86,7 @@ pub fn choose(
             server: server_range.server.clone(),
             number: before as u32 + 1,
             bytes: 0,
+            is_whole: parts == 1,
         };
         let (mut current, mut done, mut cuts) = (open(&server_range.start, ranges.len()), 0, 0);
         for (route, bytes) in own {
@@ -173,7 +177,7 @@ mod tests {
     }
 
     #[test]
-    fn a_hot_shard_is_cut_evenly_and_cold_ones_share_a_task() {
+    fn a_hot_server_range_is_cut_evenly_and_cold_ones_share_a_task() {
         let hot = run((0..=90).map(|number| format!("h{number:02}")));
         let ranges = choose(&server_ranges(&["", "b", "h", "x"]), weights(&[hot]), 3000);
         assert_eq!(

@@ -252,7 +252,7 @@ pub async fn run(
 ) -> Result<()> {
     let count = cut.tasks.count();
     let work = move |context: &Context, task: RoundTask, running: &Running| {
-        running.await_core();
+        running.await_core()?;
         let inputs = task.slices.iter().enumerate().map(|(input, slices)| {
             let ((start, end), runs, slices) =
                 (task.range(input), context.runs.clone(), slices.clone());

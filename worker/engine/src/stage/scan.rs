@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use bulkload_base::error::{Error, Reason, Result};
+use bulkload_base::error::{Reason, Result};
 use bulkload_connector::source::Extent;
+use bulkload_crds::Format;
 use bulkload_sql::Mapper;
 use bulkload_storage::{Location, names::attempt_name};
 use serde::{Deserialize, Serialize};
@@ -61,14 +62,6 @@ fn is_guess(task: &ScanTask) -> bool {
 
 /// Blocks.
 pub(super) fn scan(context: &Context, task: &ScanTask, running: &Running) -> Result<ScanManifest> {
-    // A server would give up on a scan that is opened and then left waiting.
-    if task
-        .splits
-        .first()
-        .is_none_or(|split| split.bytes.is_none())
-    {
-        running.await_core();
-    }
     let number = running.number;
     let folder = format!("scan/{number}-{}", attempt_name());
     let unnumbered = is_guess(task).then(|| format!("{folder}/rejects.jsonl"));
@@ -84,6 +77,10 @@ pub(super) fn scan(context: &Context, task: &ScanTask, running: &Running) -> Res
         &context.request.spec.sources[task.source].name,
         &context.plan.sources[task.source].pinned,
     );
+    // A server would give up on a scan that is left waiting, and a lake table's split starts with its deletes.
+    if number == 0 || matches!(pinned.format, None | Some(Format::Delta | Format::Iceberg)) {
+        running.await_core()?;
+    }
     let demand = context.flow.demand(task.source, &pinned.schema);
     let input = (&*context.inputs[task.source], pinned);
     let mut reader = Reader::new(name, input, demand, RejectLog::new(Some(log)));
@@ -93,16 +90,15 @@ pub(super) fn scan(context: &Context, task: &ScanTask, running: &Running) -> Res
     }
     for (split, number) in fetched_ahead(input, &task.splits).zip(task.first_split..) {
         let map = |batch: &mut Batch<'_>| {
-            running.await_core();
-            batch.map(&mut mapper, task.source, number)?;
-            Ok(!running.is_moot())
+            running.await_core()?;
+            batch.map(&mut mapper, task.source, number).map(|()| true)
         };
         match reader.read(&split?, rejects::most_allowed(limits), map)? {
             Some(whole) => extent = whole,
-            None if running.is_moot() => return Err(Error::internal("an earlier task has failed")),
             None => break,
         }
     }
+    running.await_core()?;
     let Reader { log, counts, .. } = reader;
     let rejected = log.finish()?;
     rejected.check(

@@ -40,7 +40,8 @@ pub struct Share {
 /// What a task knows of the others.
 pub struct Running {
     pub number: usize,
-    first_failure: Arc<AtomicUsize>,
+    /// How many tasks are: those before the first that has failed.
+    of_use: Arc<AtomicUsize>,
     cores: Arc<Semaphore>,
     core: OnceCell<OwnedSemaphorePermit>,
 }
@@ -49,23 +50,31 @@ impl Running {
     pub fn alone(number: usize) -> Self {
         Self {
             number,
-            first_failure: Arc::new(usize::MAX.into()),
+            of_use: Arc::new(usize::MAX.into()),
             cores: Arc::new(Semaphore::new(1)),
             core: OnceCell::new(),
         }
     }
 
-    /// Whether an earlier task has failed.
-    pub fn is_moot(&self) -> bool {
-        self.first_failure.load(Relaxed) < self.number
-    }
-
-    /// With the core comes the task's memory. Until then it may only open a file.
-    pub fn await_core(&self) {
+    /// With the core comes the task's memory. Until then it may only open a file. Fails if the task is of no use any more.
+    pub fn await_core(&self) -> Result<()> {
         self.core.get_or_init(|| {
             let core = Handle::current().block_on(self.cores.clone().acquire_owned());
             core.expect("it is never closed")
         });
+        match self.number < self.of_use.load(Relaxed) {
+            true => Ok(()),
+            false => Err(Error::internal("an earlier task has failed")),
+        }
+    }
+}
+
+/// Stops the tasks of a stage that is interrupted.
+struct Interrupt(Arc<AtomicUsize>);
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        self.0.store(0, Relaxed);
     }
 }
 
@@ -93,25 +102,27 @@ impl Share {
         let uploads = Uploads::new(threads * (2 * PART_BYTES + budget.overlap_memory / 2));
         let started = Semaphore::new(threads * (1 + usize::from(budget.overlap_memory > 0)));
         let cores = Arc::new(Semaphore::new(threads));
-        let first_failure = Arc::new(AtomicUsize::new(usize::MAX));
+        let Interrupt(of_use) = &Interrupt(Arc::new(usize::MAX.into()));
         let run = |number: usize| {
             let (context, work, uploads) = (context.clone(), work.clone(), uploads.clone());
             let (location, started) = (root.child(manifest_path(number)), &started);
-            let (first_failure, cores) = (first_failure.clone(), cores.clone());
+            let running = Running {
+                of_use: of_use.clone(),
+                cores: cores.clone(),
+                ..Running::alone(number)
+            };
             async move {
                 let (done, task) = tokio::join!(location.head(), tasks.get(root, number));
                 let turn = started.acquire().await.map_err(Error::internal)?;
-                if done?.is_some() || first_failure.load(Relaxed) < number {
+                if done?.is_some() || number >= of_use.load(Relaxed) {
                     return Ok(());
                 }
                 let (manifest, uploaded) = blocking(move || {
-                    let running = Running {
-                        number,
-                        first_failure,
-                        cores,
-                        core: OnceCell::new(),
-                    };
-                    Ok(uploads.behind(|| work(&context, task?, &running)))
+                    let (manifest, uploaded) = uploads.behind(|| work(&context, task?, &running));
+                    if manifest.is_err() {
+                        running.of_use.fetch_min(number, Relaxed);
+                    }
+                    Ok((manifest, uploaded))
                 })
                 .await?;
                 drop(turn);
@@ -122,11 +133,11 @@ impl Share {
             }
         };
         let running = stream::iter(self.tasks(tasks.count())).map(|number| {
-            let (outcome, first_failure) = (run(number), &first_failure);
+            let outcome = run(number);
             async move {
                 let error = outcome.await.err();
                 self.progress.inc(1);
-                let error = error.inspect(|_| _ = first_failure.fetch_min(number, Relaxed));
+                let error = error.inspect(|_| _ = of_use.fetch_min(number, Relaxed));
                 error.map(|error| (number, error))
             }
         });

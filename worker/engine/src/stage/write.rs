@@ -63,7 +63,7 @@ pub struct WriteManifest {
 pub async fn run(context: &Arc<Context>, share: &Share, cut: Arc<Cut>) -> Result<()> {
     let tasks = cut.write_tasks.clone();
     let work = move |context: &Context, mut task: WriteTask, running: &Running| {
-        running.await_core();
+        running.await_core()?;
         let manifest = match write(context, &cut, running.number, &task) {
             Err(error)
                 if error.reason == Reason::CorruptStaging && task.states.take().is_some() =>
@@ -211,7 +211,8 @@ fn write(context: &Context, cut: &Cut, number: usize, task: &WriteTask) -> Resul
         .comparison
         .map(|comparison| walk(context, cut, task, comparison))
         .transpose()?;
-    let is_base = table.writes_version() && walk.as_ref().is_some_and(Walk::has_no_baseline);
+    let is_first = table.writes_version() && cut.baseline(task.table).is_first;
+    let is_base = is_first && walk.as_ref().is_some_and(Walk::has_no_baseline);
     let mut kept_rows = None;
     if let Some(walk) = walk
         .as_mut()
@@ -293,7 +294,7 @@ fn write(context: &Context, cut: &Cut, number: usize, task: &WriteTask) -> Resul
             folder: &folder,
             number: range.number,
             samples: task.samples,
-            is_base,
+            is_base: is_base && range.is_whole,
         };
         let written = table.layout.write(&mut *records, &output)?;
         manifest.expired += written.expired;

@@ -74,30 +74,27 @@ impl Span {
     }
 
     fn get(&mut self, range: Range<u64>, stored: &Stored) -> Result<Bytes> {
-        loop {
-            if let Some(bytes) = self.window.get(&range) {
-                return Ok(bytes);
-            }
-            let end = self.window.end();
-            let kept = self.window.get(&(range.start..end.max(range.start)));
-            let ahead = self.ahead.take().filter(|_| kept.is_some());
-            let kept = kept.unwrap_or_default();
-            let next = range.start + kept.len() as u64;
-            let fetched = match ahead {
-                Some(mut ahead) => ahead.receive()?.unwrap_or_default(),
-                None => stored.fetch(next..range.end)?,
-            };
-            // A page may be longer than a step.
-            self.step = self.step.max(range.end - range.start);
-            self.window = Window {
-                start: range.start,
-                bytes: match kept.is_empty() {
-                    true => fetched,
-                    false => [kept, fetched].concat().into(),
-                },
-            };
-            self.fetch_ahead(stored);
+        if let Some(bytes) = self.window.get(&range) {
+            return Ok(bytes);
         }
+        let (start, mut parts) = (range.start, Vec::new());
+        if let Some(kept) = self.window.get(&(start..self.window.end().max(start))) {
+            parts.push(kept);
+            parts.extend(self.ahead.take().map_or(Ok(None), |mut it| it.receive())?);
+        }
+        // A page may be longer than a step.
+        let missing = start + parts.iter().map(Bytes::len).sum::<usize>() as u64..range.end;
+        if !missing.is_empty() {
+            parts.push(stored.fetch(missing)?);
+        }
+        parts.retain(|part| !part.is_empty());
+        let bytes = match &parts[..] {
+            [only] => only.clone(),
+            _ => parts.concat().into(),
+        };
+        self.window = Window { start, bytes };
+        self.fetch_ahead(stored);
+        Ok(self.window.bytes.slice(..(range.end - start) as usize))
     }
 }
 
@@ -128,10 +125,11 @@ impl Pages {
         // The columns are read side by side, so each is fetched in the same number of steps.
         let steps = match total <= HELD_BYTES {
             true => 1,
-            false => total.div_ceil(HELD_BYTES / 2),
+            false => total.div_ceil(HELD_BYTES / 3),
         };
+        let least = HELD_BYTES / 3 / chunks.len().max(1) as u64;
         let spans = chunks.into_iter().coalesce(join).map(|range| {
-            let step = (range.end - range.start).div_ceil(steps);
+            let step = (range.end - range.start).div_ceil(steps).max(least);
             Span::new(range, step, stored, tail)
         });
         Self(Arc::new(Mutex::new(State {
