@@ -59,7 +59,7 @@ test-all: test test-cluster test-package test-upgrade
 	e2e/stack peers lake-spark lake-jars
 	e2e/stack with iceberg -- cargo test $(CARGO_FLAGS) --test e2e -- input::lake:: --ignored --test-threads 1
 
-# Pods that the kubelet evicts or turns away, which takes minutes, and a Kubernetes that has only IPv6.
+# What the kubelet takes minutes to do to a pod, and a Kubernetes that has only IPv6.
 test-cluster:
 	cargo build $(CARGO_FLAGS)
 	e2e/stack with s3 hbase kubernetes -- cargo test $(CARGO_FLAGS) --test e2e -- kubernetes::kubelet:: --ignored

@@ -37,7 +37,7 @@ pub enum Observed {
     Missing,
     /// A queue holds the Job until there is quota.
     Suspended,
-    /// `obstacle` says why no pod is running, where that is known.
+    /// `obstacle` says why no pod is running, or what holds a running one back, where that is known.
     Active {
         done: u32,
         running: bool,
@@ -141,31 +141,49 @@ pub async fn observe(
         }
     }
     if let Observed::Active {
-        running: false,
+        running,
         obstacle: obstacle @ None,
         ..
     } = &mut observed
     {
         // A missing Secret is reported on the pod; a quota or a Pod Security refusal on the Job, which has no pod.
         // Scheduling is read from the pod's condition instead, which unlike an event does not outlive its cause.
-        let uid = pods
-            .iter()
-            .find(|pod| phase(pod) == "Pending")
-            .map_or_else(|| job.uid(), Pod::uid);
-        let warnings = format!(
-            "type=Warning,reason!=FailedScheduling,involvedObject.uid={}",
-            uid.unwrap_or_default()
-        );
-        let events = cluster
-            .beside::<Event>(beside)
-            .list(&ListParams::default().fields(&warnings))
-            .await?;
-        *obstacle = events
-            .into_iter()
-            .max_by_key(|event| event.last_timestamp.clone())
-            .and_then(|event| event.message);
+        let subject = if *running {
+            let unready = pods.iter().filter(|pod| is_unready(pod));
+            unready
+                .min_by_key(|pod| pod.creation_timestamp())
+                .and_then(Pod::uid)
+        } else {
+            let pending = pods.iter().find(|pod| phase(pod) == "Pending");
+            pending.map_or_else(|| job.uid(), Pod::uid)
+        };
+        if let Some(uid) = subject {
+            let warnings =
+                format!("type=Warning,reason!=FailedScheduling,involvedObject.uid={uid}");
+            let events = cluster.beside::<Event>(beside);
+            let events = events
+                .list(&ListParams::default().fields(&warnings))
+                .await?;
+            *obstacle = latest_obstacle(events.items, *running);
+        }
     }
     Ok(observed)
+}
+
+/// Of a running pod, only the words of its readiness probe count.
+pub fn latest_obstacle(mut events: Vec<Event>, running: bool) -> Option<String> {
+    events.sort_by_key(|event| event.last_timestamp.clone());
+    let mut messages = events.into_iter().rev().filter_map(|event| event.message);
+    if !running {
+        return messages.next();
+    }
+    messages.find_map(|message| Some(message[message.find("held back by ")?..].trim().into()))
+}
+
+fn is_unready(pod: &Pod) -> bool {
+    phase(pod) == "Running"
+        && containers(pod).any(|container| container.name == CONTAINER && !container.ready)
+        && termination(pod).is_none()
 }
 
 pub fn classify(job: &Job, pods: &[Pod], now: Time) -> Observed {

@@ -47,6 +47,8 @@ pub fn build(spec: &BulkLoadSpec, stage: Stage, image: &str, settings: &Settings
         .chain(&template.node_selector)
         .map(|(key, value)| (key.as_str(), value));
     let user = (!settings.assigned_ids).then_some(USER);
+    // The image of a run from before an upgrade may not.
+    let answers_probes = image == settings.worker_image;
     json!({
         "restartPolicy": "Never",
         // Any task may be killed at any moment, so there is nothing to wait for.
@@ -73,8 +75,8 @@ pub fn build(spec: &BulkLoadSpec, stage: Stage, image: &str, settings: &Settings
             "env": variables(workers, settings),
             "resources": resources(workers),
             "volumeMounts": mounts,
-            // The image of a run from before an upgrade may not answer this probe.
-            "livenessProbe": (image == settings.worker_image).then(|| progress_probe(workers)),
+            "livenessProbe": answers_probes.then(|| progress_probe(workers)),
+            "readinessProbe": (answers_probes && stage.is_indexed()).then(hold_probe),
             "terminationMessagePath": OUTCOME_PATH,
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "securityContext": {
@@ -128,6 +130,14 @@ fn progress_probe(workers: &Workers) -> Value {
     json!({
         "exec": {"command": [PROGRAM, "alive", seconds.to_string()]},
         "initialDelaySeconds": period, "periodSeconds": period, "timeoutSeconds": 30, "failureThreshold": 2,
+    })
+}
+
+/// A short task ends before the first, and so does not pay for it.
+fn hold_probe() -> Value {
+    json!({
+        "exec": {"command": [PROGRAM, "held"]},
+        "initialDelaySeconds": 10, "periodSeconds": 10, "timeoutSeconds": 10, "failureThreshold": 1,
     })
 }
 

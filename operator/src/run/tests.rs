@@ -11,7 +11,7 @@ use serde_json::{Value, from_value, json};
 use super::{
     decide::{self, Step},
     has_work, job,
-    observe::{Observed, classify},
+    observe::{Observed, classify, latest_obstacle},
 };
 use crate::{
     Settings, Time,
@@ -633,4 +633,45 @@ fn a_template_reaches_the_pod_but_not_the_worker_and_an_older_image_gets_no_prob
         run.assignment().spec.workers.pod_template,
         Default::default()
     );
+}
+
+#[test]
+fn a_hold_shows_while_it_lasts_and_is_no_pod_that_cannot_start() {
+    let events = [
+        ("00:00:03", "Readiness probe failed: command timed out"),
+        (
+            "00:00:02",
+            "Readiness probe failed: held back by b:16020 to spare its readers",
+        ),
+        (
+            "00:00:01",
+            "Readiness probe failed: held back by a:16020 to spare its readers",
+        ),
+    ];
+    let events = events.map(|(at, message)| {
+        let at = format!("2026-01-01T{at}Z");
+        from_value(json!({"message": message, "lastTimestamp": at})).unwrap()
+    });
+    assert_eq!(latest_obstacle(events[..1].into(), true), None);
+    let held = || Observed::Active {
+        done: 1,
+        running: true,
+        has_run: true,
+        obstacle: latest_obstacle(events.clone().into(), true),
+    };
+    let mut run = Run::loading("workers: {pendingDeadlineSeconds: 60}");
+    run.see(1, held());
+    assert_eq!(run.see(600, held()), None);
+    let Health {
+        reason, message, ..
+    } = run.health();
+    assert_eq!(
+        [reason, message],
+        [
+            "HeldBack",
+            "load 1/3: held back by b:16020 to spare its readers"
+        ]
+    );
+    run.see(1, active(1));
+    assert_eq!(run.health().reason, "Running");
 }

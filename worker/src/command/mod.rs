@@ -5,6 +5,7 @@ mod check;
 mod cluster;
 mod count;
 mod estimate;
+mod held;
 mod init;
 mod logging;
 mod pod;
@@ -135,6 +136,9 @@ enum Command {
     /// Fails if the pod's worker has been idle for this many seconds, for the kubelet
     #[command(hide = true)]
     Alive { seconds: u64 },
+    /// Fails while a server holds the pod's worker back, for the kubelet
+    #[command(hide = true)]
+    Held,
 }
 
 #[derive(Args)]
@@ -255,6 +259,7 @@ async fn execute(command: Command) -> Result<()> {
         }
         Command::Stage { stage } => pod::run(stage).await,
         Command::Alive { seconds } => alive::probe(seconds),
+        Command::Held => held::probe(),
     }
 }
 

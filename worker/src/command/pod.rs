@@ -32,11 +32,12 @@ use chrono::{DateTime, Utc};
 use indicatif::ProgressBar;
 use itertools::Itertools;
 
-use super::alive;
+use super::{alive, held};
 use crate::connectors::BuiltIn;
 
 pub async fn run(stage: Stage) -> Result<()> {
     alive::announce();
+    tokio::spawn(held::publish());
     Scratch::keep_names();
     let mut outcome = Outcome::default();
     let result = perform(stage, &mut outcome).await;

@@ -1,14 +1,11 @@
-//! Pods that the kubelet evicts or turns away.
+//! Pods that the kubelet evicts, turns away or finds not ready.
 
-use bulkload_e2e::kubernetes::{holds, object, verdict};
+use bulkload_e2e::kubernetes::{holds, object, process_of, verdict};
 
 use super::*;
 
-#[test]
-#[ignore = "the kubelet measures a volume only once a minute"]
-fn a_task_that_fills_its_scratch_fails_the_run_at_once_and_names_the_field_to_raise() {
-    let (namespace, table) = (Namespace::with_operator(), versioned_table());
-    // Gigabytes to sort on a fifth of a core, so that the task is still at it when the kubelet looks.
+/// Gigabytes on a fifth of a core, so that the scan is still at it when the kubelet looks.
+fn apply_slow_sort(namespace: &Namespace, table: &Table, scratch: &str) {
     let rows: String = (1_000_000..9_000_000)
         .map(|row| format!("r{row},1\n"))
         .collect();
@@ -19,11 +16,35 @@ fn a_task_that_fills_its_scratch_fails_the_run_at_once_and_names_the_field_to_ra
     let resources =
         json!({"requests": {"cpu": "10m"}, "limits": {"cpu": "200m", "memory": "384Mi"}});
     let changes = json!({
-        "targets": [hbase_target(&table, select)],
-        "workers": {"scratch": {"size": "1Mi"}, "taskSize": "1Gi", "resources": resources},
+        "targets": [hbase_target(table, select)],
+        "workers": {"scratch": {"size": scratch}, "taskSize": "1Gi", "resources": resources},
     });
-    namespace.apply(&simple_load(&namespace, "load", &table, changes));
+    namespace.apply(&simple_load(namespace, "load", table, changes));
+}
 
+/// No server of the stack holds a debug build back for certain, so the test leaves the worker's word.
+#[test]
+#[ignore = "it waits for probes"]
+fn the_status_names_the_server_while_a_worker_says_that_it_is_held_back() {
+    let (namespace, table) = (Namespace::with_operator(), versioned_table());
+    apply_slow_sort(&namespace, &table, "10Gi");
+    let worker = process_of(&namespace.await_pod("bulkload.dev/stage=scan"));
+    let scratch = std::path::PathBuf::from(format!("/proc/{worker}/root/scratch"));
+    namespace.until("the worker", || {
+        scratch.join(".worker").exists().then_some(())
+    });
+    let hold = "held back by rs1:16020 to spare its readers";
+    std::fs::write(scratch.join(".held"), hold).unwrap();
+    namespace.await_reason("load", "HeldBack", &[&format!("scan 0/1: {hold}")]);
+    std::fs::write(scratch.join(".held"), "").unwrap();
+    namespace.await_reason("load", "Running", &["scan 0/1"]);
+}
+
+#[test]
+#[ignore = "the kubelet measures a volume only once a minute"]
+fn a_task_that_fills_its_scratch_fails_the_run_at_once_and_names_the_field_to_raise() {
+    let (namespace, table) = (Namespace::with_operator(), versioned_table());
+    apply_slow_sort(&namespace, &table, "1Mi");
     let status = namespace.await_status("load", |it| holds(it, "Stalled") || holds(it, "Ready"));
     assert_says(
         &verdict(&status),

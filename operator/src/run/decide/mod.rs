@@ -34,6 +34,8 @@ const DEFAULT_DEADLINE_SECONDS: u32 = 86_400;
 const DEFAULT_PENDING_SECONDS: u32 = 900;
 /// What keeps a pod from starting shows only in events, which are not watched.
 const POLL: TimeDelta = TimeDelta::seconds(5);
+/// So does what holds a running pod back.
+const HOLD_POLL: TimeDelta = TimeDelta::seconds(15);
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -224,6 +226,11 @@ impl<'a> Progression<'a> {
         }
 
         let health = match obstacle {
+            Some(hold) if running => Health::new(
+                State::Reconciling,
+                "HeldBack",
+                format!("{}: {hold}", self.running().message),
+            ),
             Some(obstacle) => Health::new(
                 State::Reconciling,
                 POD_PENDING,
@@ -231,8 +238,8 @@ impl<'a> Progression<'a> {
             ),
             None => self.running(),
         };
-        let poll = (!running).then_some(self.now + POLL);
-        self.go_on(health, step, poll)
+        let poll = self.now + if running { HOLD_POLL } else { POLL };
+        self.go_on(health, step, Some(poll))
     }
 
     /// A queue's wait is healthy however long it is, so only the run's own deadline bounds it.
@@ -292,7 +299,12 @@ impl<'a> Progression<'a> {
             ..Notice::normal(&health.reason, &health.message)
         };
         let notice = (is_new && health != self.running()).then_some(notice);
-        self.conclude(health, notice, step, Some(wake.unwrap_or(deadline)))
+        self.conclude(
+            health,
+            notice,
+            step,
+            Some(wake.map_or(deadline, |wake| wake.min(deadline))),
+        )
     }
 
     fn conclude(

@@ -16,7 +16,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
@@ -59,6 +59,16 @@ const GAUGE_TIMEOUT: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(10);
 /// Shorter waits are not worth a word.
 const NOTABLE: Duration = Duration::from_secs(5);
+
+/// When the process's latest notable wait ends, for which server, and why.
+static LATEST_HOLD: Mutex<Option<(Instant, String, &str)>> = Mutex::new(None);
+
+/// What holds this process back, or did so a moment ago.
+pub fn current_hold() -> Option<String> {
+    let latest = LATEST_HOLD.lock().expect("no holder panics");
+    let (_, server, cause) = latest.as_ref().filter(|(end, ..)| end.elapsed() < IDLE)?;
+    Some(format!("held back by {server} {cause}"))
+}
 
 /// Shows how one server is doing. A failure is no error here: the work itself will meet it.
 #[async_trait]
@@ -161,6 +171,11 @@ impl Pacer {
             if before < notable && notable <= before + wait {
                 let (server, rate) = (&self.shared.server, bytes_per_second as u64 >> 20);
                 tracing::warn!("held back by {server} {cause}, now at {rate} MiB a second");
+            }
+            if self.has_held_back() {
+                let end = Instant::now() + Duration::from_micros(wait);
+                let hold = (end, self.shared.server.clone(), cause);
+                *LATEST_HOLD.lock().expect("no holder panics") = Some(hold);
             }
         }
         wait_until(start).await;

@@ -134,6 +134,7 @@ fn a_server_with_readers_or_that_does_not_say_gets_most_of_what_it_bears_and_sel
             let (rate, strained) = server.load(&pacer, 130).await;
             assert!((0.6..1.0).contains(&(rate / MIB / bears)), "{rate}");
             assert!(strained < 0.05 && pacer.has_held_back(), "{strained}");
+            assert!(super::current_hold().unwrap().starts_with("held back by "));
         }
     });
 }
