@@ -62,6 +62,8 @@ fn lake(round: &Round) -> Readings {
         );
         (format, seconds)
     };
+    // The first run after a pause is slower, whatever it reads.
+    time("parquet");
     ["parquet", "delta", "iceberg"].map(time).into()
 }
 
