@@ -146,44 +146,43 @@ pub async fn observe(
         ..
     } = &mut observed
     {
-        // A missing Secret is reported on the pod; a quota or a Pod Security refusal on the Job, which has no pod.
-        // Scheduling is read from the pod's condition instead, which unlike an event does not outlive its cause.
-        let subject = if *running {
-            let unready = pods.iter().filter(|pod| is_unready(pod));
-            unready
-                .min_by_key(|pod| pod.creation_timestamp())
-                .and_then(Pod::uid)
-        } else {
-            let pending = pods.iter().find(|pod| phase(pod) == "Pending");
-            pending.map_or_else(|| job.uid(), Pod::uid)
+        let warnings = async |fields: String| {
+            let params = ListParams::default().fields(&format!("type=Warning,{fields}"));
+            let mut events = cluster.beside::<Event>(beside).list(&params).await?.items;
+            events.sort_by_key(|event| event.last_timestamp.clone());
+            Ok::<_, kube::Error>(events)
         };
-        if let Some(uid) = subject {
-            let warnings =
-                format!("type=Warning,reason!=FailedScheduling,involvedObject.uid={uid}");
-            let events = cluster.beside::<Event>(beside);
-            let events = events
-                .list(&ListParams::default().fields(&warnings))
-                .await?;
-            *obstacle = latest_obstacle(events.items, *running);
-        }
+        *obstacle = if *running {
+            hold(&warnings("reason=Unhealthy".into()).await?, name, now())
+        } else {
+            // A missing Secret is reported on the pod; a quota or a Pod Security refusal on the Job, which has no pod.
+            // Scheduling is read from the pod's condition instead, which unlike an event does not outlive its cause.
+            let pending = pods.iter().find(|pod| phase(pod) == "Pending");
+            let uid = pending
+                .map_or_else(|| job.uid(), Pod::uid)
+                .unwrap_or_default();
+            let fields = format!("reason!=FailedScheduling,involvedObject.uid={uid}");
+            warnings(fields).await?.pop().and_then(|it| it.message)
+        };
     }
     Ok(observed)
 }
 
-/// Of a running pod, only the words of its readiness probe count.
-pub fn latest_obstacle(mut events: Vec<Event>, running: bool) -> Option<String> {
-    events.sort_by_key(|event| event.last_timestamp.clone());
-    let mut messages = events.into_iter().rev().filter_map(|event| event.message);
-    if !running {
-        return messages.next();
-    }
-    messages.find_map(|message| Some(message[message.find("held back by ")?..].trim().into()))
-}
-
-fn is_unready(pod: &Pod) -> bool {
-    phase(pod) == "Running"
-        && containers(pod).any(|container| container.name == CONTAINER && !container.ready)
-        && termination(pod).is_none()
+/// What the probe of a pod of `job` has lately said holds it back. The newest event is the last.
+pub fn hold(events: &[Event], job: &str, now: Time) -> Option<String> {
+    events.iter().rev().find_map(|event| {
+        // After 25 events of a pod, the kubelet reports only one in five minutes.
+        let seconds = if event.count < Some(20) { 40 } else { 330 };
+        let is_recent =
+            now - from_kubernetes(event.last_timestamp.as_ref()?) < TimeDelta::seconds(seconds);
+        let is_ours = event
+            .involved_object
+            .name
+            .as_ref()?
+            .starts_with(&format!("{job}-"));
+        let message = event.message.as_ref().filter(|_| is_recent && is_ours)?;
+        Some(message[message.find("held back by ")?..].trim().into())
+    })
 }
 
 pub fn classify(job: &Job, pods: &[Pod], now: Time) -> Observed {
@@ -384,7 +383,8 @@ fn keeps_filling_disks(pods: &[Pod]) -> Option<&Pod> {
     };
     let evicted = || pods.iter().filter(|pod| disk_eviction(pod).is_some());
     evicted().find(|pod| {
-        disk_eviction(pod).is_some_and(|cause| cause.starts_with("Usage of EmptyDir"))
+        disk_eviction(pod)
+            .is_some_and(|cause| cause.starts_with("Usage of EmptyDir volume \"scratch\""))
             || evicted().filter(|other| task(other) == task(pod)).count() >= MOST_DISK_EVICTIONS
     })
 }

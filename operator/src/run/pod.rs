@@ -133,11 +133,11 @@ fn progress_probe(workers: &Workers) -> Value {
     })
 }
 
-/// A short task ends before the first, and so does not pay for it.
+/// It only makes events. A pod that turned unready would hide a dead node, block drains and be evicted by Kueue.
 fn hold_probe() -> Value {
     json!({
         "exec": {"command": [PROGRAM, "held"]},
-        "initialDelaySeconds": 10, "periodSeconds": 10, "timeoutSeconds": 10, "failureThreshold": 1,
+        "periodSeconds": 15, "timeoutSeconds": 10, "failureThreshold": i32::MAX,
     })
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, from_value, json};
 use super::{
     decide::{self, Step},
     has_work, job,
-    observe::{Observed, classify, latest_obstacle},
+    observe::{Observed, classify, hold},
 };
 use crate::{
     Settings, Time,
@@ -637,27 +637,34 @@ fn a_template_reaches_the_pod_but_not_the_worker_and_an_older_image_gets_no_prob
 
 #[test]
 fn a_hold_shows_while_it_lasts_and_is_no_pod_that_cannot_start() {
+    let event = |(pod, count, words): (&str, i32, &str)| {
+        from_value(json!({
+            "involvedObject": {"name": pod}, "count": count, "lastTimestamp": "2026-01-01T00:00:00Z",
+            "message": format!("Readiness probe failed: {words}"),
+        }))
+        .unwrap()
+    };
     let events = [
-        ("00:00:03", "Readiness probe failed: command timed out"),
-        (
-            "00:00:02",
-            "Readiness probe failed: held back by b:16020 to spare its readers",
-        ),
-        (
-            "00:00:01",
-            "Readiness probe failed: held back by a:16020 to spare its readers",
-        ),
-    ];
-    let events = events.map(|(at, message)| {
-        let at = format!("2026-01-01T{at}Z");
-        from_value(json!({"message": message, "lastTimestamp": at})).unwrap()
-    });
-    assert_eq!(latest_obstacle(events[..1].into(), true), None);
+        ("job-0-x", 30, "held back by a:16020 to spare its readers"),
+        ("job-1-x", 1, "held back by b:16020 to spare its readers"),
+        ("other-0-x", 1, "held back by c:16020 to spare its readers"),
+        ("job-1-x", 1, "command timed out"),
+    ]
+    .map(event);
+    let at = |time: &str| {
+        hold(
+            &events,
+            "job",
+            format!("2026-01-01T{time}Z").parse().unwrap(),
+        )
+    };
+    assert!(at("00:05:00").is_some_and(|hold| hold.contains("a:16020")));
+    assert_eq!(at("00:06:00"), None);
     let held = || Observed::Active {
         done: 1,
         running: true,
         has_run: true,
-        obstacle: latest_obstacle(events.clone().into(), true),
+        obstacle: at("00:00:30"),
     };
     let mut run = Run::loading("workers: {pendingDeadlineSeconds: 60}");
     run.see(1, held());

@@ -1,29 +1,53 @@
-//! `bulkload held`: a pod's readiness probe. A worker has no API token, but the kubelet puts the words
-//! of a failed probe in an event, which the operator reads.
+//! `bulkload held`: a probe that fails while a server holds the worker back. A worker has no API token, but the kubelet
+//! puts the words of a failed probe in an event, which the operator reads.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
-use bulkload_connector::pace::current_hold;
 use bulkload_crds::protocol::SCRATCH_PATH;
 
-fn file() -> PathBuf {
-    [SCRATCH_PATH, ".held"].iter().collect()
-}
+/// Its time of change is when the wait ends. A timer to clear it would pass for progress with `bulkload alive`.
+const FILE: &str = ".held";
+/// A hold that lasts is told again within this time.
+const LINGER: Duration = Duration::from_secs(20);
 
-/// Keeps the probe told of what holds the worker back.
-pub async fn publish() {
-    let mut told = None;
-    loop {
-        let hold = current_hold();
-        if hold != told && fs::write(file(), hold.as_deref().unwrap_or_default()).is_ok() {
-            told = hold;
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
+pub fn publish() {
+    bulkload_connector::pace::on_hold(|hold, wait| _ = tell(SCRATCH_PATH.as_ref(), hold, wait));
 }
 
 pub fn probe() -> ! {
-    let hold = fs::read_to_string(file()).unwrap_or_default();
+    let hold = told(SCRATCH_PATH.as_ref(), SystemTime::now()).unwrap_or_default();
     eprint!("{hold}");
     std::process::exit((!hold.is_empty()).into())
+}
+
+fn tell(scratch: &Path, hold: &str, wait: Duration) -> io::Result<()> {
+    let mut file = File::create(scratch.join(FILE))?;
+    file.write_all(hold.as_bytes())?;
+    file.set_modified(SystemTime::now() + wait)
+}
+
+fn told(scratch: &Path, now: SystemTime) -> Option<String> {
+    let end = fs::metadata(scratch.join(FILE)).ok()?.modified().ok()?;
+    let hold = fs::read_to_string(scratch.join(FILE)).ok();
+    hold.filter(|_| now < end + LINGER)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hold_is_told_until_shortly_after_its_wait() {
+        let (scratch, hour) = (tempfile::tempdir().unwrap(), Duration::from_secs(3600));
+        let after = |time| told(scratch.path(), SystemTime::now() + time);
+        assert_eq!(after(Duration::ZERO), None);
+        tell(scratch.path(), "held", hour).unwrap();
+        assert_eq!(after(hour / 2).as_deref(), Some("held"));
+        assert_eq!(after(hour + 2 * LINGER), None);
+    }
 }

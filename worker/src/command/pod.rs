@@ -37,7 +37,7 @@ use crate::connectors::BuiltIn;
 
 pub async fn run(stage: Stage) -> Result<()> {
     alive::announce();
-    tokio::spawn(held::publish());
+    held::publish();
     Scratch::keep_names();
     let mut outcome = Outcome::default();
     let result = perform(stage, &mut outcome).await;

@@ -3,7 +3,9 @@
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
+    panic::{AssertUnwindSafe, catch_unwind},
     process::{Command, Stdio},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -63,6 +65,8 @@ pub static CASSANDRA_RATE: Trial = Trial {
 const READ_INTERVAL: Duration = Duration::from_millis(4);
 /// The first events are in the table beforehand, and the reader goes round their keys.
 const LIVE_ROWS: usize = 10_000;
+/// For so long a new server gets other loads beside the reader. Until then its JIT takes more of its core than a load.
+const WARM_TIME: Duration = Duration::from_secs(60);
 const IDLE_TIME: Duration = Duration::from_secs(15);
 /// The idle p99 is also taken for each of so many parts of that time, to show its own spread.
 const IDLE_PARTS: usize = 3;
@@ -151,6 +155,7 @@ impl Subject<'_> {
     /// The reads while the server is idle, and those while `disturb` runs.
     fn read_beside<T: Send>(
         &self,
+        warm_time: Duration,
         disturb: impl FnOnce() -> T + Send,
     ) -> (Vec<Read>, Vec<Read>, T) {
         let (keys, mut java) = (self.seed(), stack::java(self.parts[0], "Reader"));
@@ -162,6 +167,16 @@ impl Subject<'_> {
             .cycle()
             .map(|key| Duration::from_nanos(reader.call(&json!(key)).unwrap()));
         reads.by_ref().take(3 * keys.len()).for_each(drop);
+        let warm = Instant::now() + warm_time;
+        while Instant::now() < warm {
+            let is_over = AtomicBool::new(false);
+            thread::scope(|scope| {
+                scope.spawn(|| steadily(&mut reads, || !is_over.load(Relaxed)));
+                let warmed = catch_unwind(AssertUnwindSafe(self.warm_up));
+                is_over.store(true, Relaxed);
+                warmed.unwrap();
+            });
+        }
         let _placement = Placement::apart(self.parts);
         await_idle(self.parts[0]);
         let began = Instant::now();
@@ -214,10 +229,11 @@ fn slowdown(idle: &[Read], busy: &[Read]) -> Readings {
 
 /// The slowdown is that of the load stage alone.
 fn beside_a_load(subject: Subject) -> Readings {
-    (subject.warm_up)();
+    let warm_time = WARM_TIME * u32::from(subject.round.checks_data);
     let mut loader = on_core(LOADER_CORE, &run_command(&subject.load));
-    let (idle, busy, (report, ended)) =
-        subject.read_beside(|| (Report::parse(&output(&mut loader)), Instant::now()));
+    let (idle, busy, (report, ended)) = subject.read_beside(warm_time, || {
+        (Report::parse(&output(&mut loader)), Instant::now())
+    });
     (subject.check)();
     let first_read_of = |last_stages: &[&str]| {
         let seconds = last_stages.iter().map(|name| seconds(&report, name)).sum();
@@ -240,7 +256,7 @@ fn beside_a_load(subject: Subject) -> Readings {
 fn beside_writes(subject: Subject) -> Readings {
     let mut writer = on_core(LOADER_CORE, &subject.writer);
     let limit = Duration::from_secs(setting("WRITE_SECONDS", 120));
-    let (idle, busy, taken) = subject.read_beside(|| {
+    let (idle, busy, taken) = subject.read_beside(Duration::ZERO, || {
         let (mut writer, began) = (
             writer.stdout(Stdio::null()).spawn().expect("java starts"),
             Instant::now(),

@@ -36,7 +36,8 @@ fn the_status_names_the_server_while_a_worker_says_that_it_is_held_back() {
     let hold = "held back by rs1:16020 to spare its readers";
     std::fs::write(scratch.join(".held"), hold).unwrap();
     namespace.await_reason("load", "HeldBack", &[&format!("scan 0/1: {hold}")]);
-    std::fs::write(scratch.join(".held"), "").unwrap();
+    let pod = namespace.await_pod("bulkload.dev/stage=scan");
+    assert_eq!(pod["status"]["containerStatuses"][0]["ready"], true);
     namespace.await_reason("load", "Running", &["scan 0/1"]);
 }
 

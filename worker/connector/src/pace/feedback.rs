@@ -13,10 +13,10 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use async_trait::async_trait;
@@ -60,14 +60,11 @@ const IDLE: Duration = Duration::from_secs(10);
 /// Shorter waits are not worth a word.
 const NOTABLE: Duration = Duration::from_secs(5);
 
-/// When the process's latest notable wait ends, for which server, and why.
-static LATEST_HOLD: Mutex<Option<(Instant, String, &str)>> = Mutex::new(None);
+static LISTENER: OnceLock<fn(&str, Duration)> = OnceLock::new();
 
-/// What holds this process back, or did so a moment ago.
-pub fn current_hold() -> Option<String> {
-    let latest = LATEST_HOLD.lock().expect("no holder panics");
-    let (_, server, cause) = latest.as_ref().filter(|(end, ..)| end.elapsed() < IDLE)?;
-    Some(format!("held back by {server} {cause}"))
+/// After every few seconds that the process has waited for a server, `listener` hears why, and how long this wait is.
+pub fn on_hold(listener: fn(&str, Duration)) {
+    _ = LISTENER.set(listener);
 }
 
 /// Shows how one server is doing. A failure is no error here: the work itself will meet it.
@@ -168,14 +165,15 @@ impl Pacer {
                 self.waited_micros.fetch_add(wait, Relaxed),
                 NOTABLE.as_micros() as u64,
             );
-            if before < notable && notable <= before + wait {
-                let (server, rate) = (&self.shared.server, bytes_per_second as u64 >> 20);
-                tracing::warn!("held back by {server} {cause}, now at {rate} MiB a second");
-            }
-            if self.has_held_back() {
-                let end = Instant::now() + Duration::from_micros(wait);
-                let hold = (end, self.shared.server.clone(), cause);
-                *LATEST_HOLD.lock().expect("no holder panics") = Some(hold);
+            if before / notable < (before + wait) / notable {
+                let hold = format!("held back by {} {cause}", self.shared.server);
+                if before < notable {
+                    let rate = bytes_per_second as u64 >> 20;
+                    tracing::warn!("{hold}, now at {rate} MiB a second");
+                }
+                if let Some(listener) = LISTENER.get() {
+                    listener(&hold, Duration::from_micros(wait));
+                }
             }
         }
         wait_until(start).await;

@@ -134,7 +134,6 @@ fn a_server_with_readers_or_that_does_not_say_gets_most_of_what_it_bears_and_sel
             let (rate, strained) = server.load(&pacer, 130).await;
             assert!((0.6..1.0).contains(&(rate / MIB / bears)), "{rate}");
             assert!(strained < 0.05 && pacer.has_held_back(), "{strained}");
-            assert!(super::current_hold().unwrap().starts_with("held back by "));
         }
     });
 }
@@ -153,6 +152,23 @@ fn a_server_that_bears_nothing_or_is_behind_with_compactions_still_gets_the_floo
             assert!((0.9..1.05).contains(&(rate / FLOOR)), "{rate}");
         }
     });
+}
+
+#[test]
+fn a_hold_is_told_again_and_again_with_its_server() {
+    static HEARD: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    super::on_hold(|hold, _| HEARD.lock().unwrap().push(hold.into()));
+    run(async {
+        let (server, _) = Server::start(|state| (state.bears, state.has_readers) = (0.0, true));
+        let pacer = Pacers::default().of("rs1", || server.clone());
+        server.load(&pacer, 20).await;
+    });
+    let heard = HEARD.lock().unwrap();
+    let own = heard.iter().filter(|hold| hold.contains("rs1"));
+    assert_eq!(
+        Vec::from_iter(own),
+        ["held back by rs1 to spare its readers"; 3]
+    );
 }
 
 #[test]
