@@ -83,7 +83,7 @@ fn after_a_change_of_ownership_each_new_owner_gets_its_rows_and_no_others() {
         ("{'enabled': false}", 2),
     ] {
         let keyspace = Cassandra::ring().keyspace_with(&simple(3));
-        keyspace.query(&format!("{TABLE} WITH compression = {compression}"));
+        keyspace.query(&format!("{TABLE} AND compression = {compression}"));
         let alter = format!("ALTER KEYSPACE $ks WITH replication = {}", simple(factor));
         let cut =
             load(&keyspace, &keyspace.cluster.contacts[0], 2000).with("/verify", json!("full"));

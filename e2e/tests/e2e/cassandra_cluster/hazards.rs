@@ -63,7 +63,7 @@ fn a_masked_column_is_neither_loaded_nor_read_by_a_role_without_unmask() {
 #[test]
 fn a_table_with_cdc_or_a_view_is_loaded_only_if_the_spec_allows_it_and_streams_reach_views() {
     let keyspace = Cassandra::ring().keyspace();
-    keyspace.query(&format!("{TABLE} WITH cdc = true"));
+    keyspace.query(&format!("{TABLE} AND cdc = true"));
     keyspace.query(
         "CREATE MATERIALIZED VIEW $ks.by_v AS SELECT k, v FROM $ks.t \
          WHERE k IS NOT NULL AND v IS NOT NULL PRIMARY KEY (v, k)",

@@ -20,7 +20,9 @@ use bulkload_e2e::{
 };
 use serde_json::{Value, json};
 
-const TABLE: &str = "CREATE TABLE $ks.t (k int PRIMARY KEY, v text)";
+/// On a busy machine a coordinator would ask a second replica, and a trace then credits neither.
+const TABLE: &str =
+    "CREATE TABLE $ks.t (k int PRIMARY KEY, v text) WITH speculative_retry = 'NONE'";
 
 /// One CSV file into the table `t`.
 struct Load {

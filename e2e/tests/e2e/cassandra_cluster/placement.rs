@@ -78,7 +78,7 @@ fn a_storage_attached_index_finds_the_loaded_rows_whatever_the_compression() {
         (Cassandra::v5(), "{'enabled': false}"),
     ] {
         let keyspace = cluster.keyspace_with(&simple(cluster.contacts.len().min(2)));
-        keyspace.query(&format!("{TABLE} WITH compression = {compression}"));
+        keyspace.query(&format!("{TABLE} AND compression = {compression}"));
         keyspace.query("CREATE INDEX ON $ks.t (v) USING 'sai'");
         // More than one frame of an uncompressed stream.
         load(&keyspace, &cluster.contacts[0], 4000).run();

@@ -60,7 +60,7 @@ fn a_wrong_bloom_filter_is_caught_although_a_scan_finds_every_row() {
 #[test]
 fn full_verification_catches_one_changed_value_among_thousands() {
     let keyspace = Cassandra::v5().keyspace();
-    keyspace.query(&format!("{TABLE} WITH compression = {{'enabled': false}}"));
+    keyspace.query(&format!("{TABLE} AND compression = {{'enabled': false}}"));
     let changing =
         |_: &Path| on_session(|_| Fate::Replace(b"value 1234".into(), b"value 9999".into()));
     let error = through(load(&keyspace, "", 2000), &keyspace, changing)
@@ -91,8 +91,7 @@ fn a_replica_that_commits_but_lacks_the_rows_is_caught_and_not_repaired() {
     let keyspace = Cassandra::ring().keyspace();
     let ids = ["t", "decoy"].map(|name| {
         // The error names the coordinator, which must therefore not ask another replica.
-        let table = TABLE.replace("$ks.t", &format!("$ks.{name}"));
-        keyspace.query(&format!("{table} WITH speculative_retry = 'NONE'"));
+        keyspace.query(&TABLE.replace("$ks.t", &format!("$ks.{name}")));
         let id = format!("SELECT id FROM system_schema.tables WHERE keyspace_name = '$ks' AND table_name = '{name}'");
         hex::decode(keyspace.query_raw(&id)[0]["id"].as_ref().unwrap()).unwrap()
     });

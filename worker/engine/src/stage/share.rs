@@ -40,7 +40,7 @@ pub struct Share {
 /// What a task knows of the others.
 pub struct Running {
     pub number: usize,
-    /// How many tasks are: those before the first that has failed.
+    /// The tasks below this number are of use: those before the first that has failed.
     of_use: Arc<AtomicUsize>,
     cores: Arc<Semaphore>,
     core: OnceCell<OwnedSemaphorePermit>,

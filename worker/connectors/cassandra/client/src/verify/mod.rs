@@ -28,6 +28,8 @@ use crate::{
     ring::Node,
 };
 
+/// A coordinator asks a second replica when the first is slow, which a traced read often is.
+const TRACED_TRIES: u32 = 3;
 /// A flush or a compaction between two traced reads can spoil their evidence.
 const INQUIRIES: usize = 2;
 
@@ -209,23 +211,25 @@ impl<'a> Verifier<'a> {
         traced: bool,
         served_by: &mut BTreeSet<IpAddr>,
     ) -> Result<Counts, VerifyError> {
-        let reply = self
-            .reads
-            .run(
-                question.read,
-                question.partition,
-                rows,
-                question.coordinator,
-                traced,
-            )
-            .await?;
-        if traced {
+        let (partition, mut tries) = (question.partition, 0);
+        let reply = loop {
+            let reading =
+                self.reads
+                    .run(question.read, partition, rows, question.coordinator, traced);
+            let reply = reading.await?;
+            if !traced {
+                break reply;
+            }
             let servers = trace::fetch(self.cluster, reply.trace).await?;
             // Where two replicas served, it is not known whose answer this is.
             let is_sure =
                 |node: &IpAddr| servers.len() == 1 && !question.replicas.skipped.contains(node);
             served_by.extend(servers.keys().copied().filter(is_sure));
-        }
+            tries += 1;
+            if servers.len() < 2 || tries == TRACED_TRIES {
+                break reply;
+            }
+        };
 
         let mut counts = Counts::default();
         for row in rows.iter().map(Some).chain(rows.is_empty().then_some(None)) {
