@@ -254,8 +254,8 @@ fn run_history(seed: u64) {
         let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
         if is_interrupted {
             history.interrupt(&arguments);
-            // Nobody retries it, and the next step meets whatever it left.
-            if history.random.random_bool(0.5) {
+            // Nobody retries it, and the next step meets whatever it left. But only a repair finds an application's new rows.
+            if history.random.random_bool(0.5) && arguments[0] != "diff" {
                 continue;
             }
         }
