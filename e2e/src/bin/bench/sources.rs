@@ -60,6 +60,8 @@ fn lake(round: &Round) -> Readings {
             report.table(format)["written"],
             round.workload.events().rows()
         );
+        // Or else the next run would need new memory for its page cache.
+        std::fs::remove_dir_all(load.folder().join("out")).unwrap();
         (format, seconds)
     };
     // The first run after a pause is slower, whatever it reads.
