@@ -188,6 +188,7 @@ async fn make_up_scan(context: &Context, route: impl Fn(u64) -> Vec<u8>) -> Resu
         let run = Run {
             path: format!("scan/{number}-0123456789abcdef/0-0.run").into(),
             index: (0..=marks).map(mark).collect(),
+            ..Run::default()
         };
         let rows = size / 150;
         let manifest = ScanManifest {

@@ -103,9 +103,14 @@ impl Budget {
             .max(total / MAX_TASKS)
     }
 
-    /// The `completions` of a Job with these tasks.
-    pub fn pods_for(&self, tasks: usize) -> usize {
-        tasks.div_ceil(self.threads)
+    /// The `completions` of a Job whose tasks have `bytes` in all, if that is known. Short tasks share a pod, which
+    /// starts once, clears its memory once, and opens the next task while it finishes one.
+    pub fn pods_for(&self, tasks: usize, bytes: Option<u64>) -> usize {
+        const BYTES_PER_THREAD: u64 = 512 * MIB;
+        let wave = BYTES_PER_THREAD * (self.threads * self.processes) as u64;
+        let waves = bytes.map(|bytes| bytes.div_ceil(wave).max(1) as usize);
+        let most = waves.map_or(usize::MAX, |waves| waves * self.processes);
+        tasks.div_ceil(self.threads).min(most)
     }
 }
 
@@ -199,6 +204,16 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn short_tasks_share_pods_in_whole_waves() {
+        let workers = serde_saphyr::from_str("parallelism: 8").unwrap();
+        let budget = Budget::pod(&workers).unwrap();
+        let pods = [Some(600), Some(5000), Some(32 << 10), None]
+            .map(|mebibytes| budget.pods_for(32, mebibytes.map(|count| count * MIB)));
+        assert_eq!(pods, [8, 16, 32, 32]);
+        assert_eq!(budget.pods_for(3, Some(MIB)), 3);
     }
 
     #[test]

@@ -146,6 +146,11 @@ pub trait Source: Send + Sync {
     fn read(&self, pinned: &Pinned, split: &Split, demand: &Demand)
     -> Result<Box<dyn SplitReader>>;
 
+    /// Whether a reader may be opened and then left waiting: it holds little, and no server gives up on it.
+    fn may_open_early(&self, _pinned: &Pinned) -> bool {
+        false
+    }
+
     /// Gets a small split's [`Split::content`], so that it can be on its way while earlier splits are read. Also
     /// gives its size.
     fn fetch(

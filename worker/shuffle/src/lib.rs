@@ -4,10 +4,13 @@
 //!
 //! It does not know what a record holds.
 
+mod frame;
 mod merge;
 mod run;
 mod scratch;
 mod sorter;
+
+use std::iter::Peekable;
 
 use bulkload_base::error::Result;
 use bytes::Bytes;
@@ -20,12 +23,42 @@ pub use self::{
 };
 
 /// Sorted records, in blocks that are never empty and end between two records.
-pub type Blocks = Box<dyn Iterator<Item = Result<Bytes>> + Send>;
+pub struct Blocks {
+    rest: Peekable<Box<dyn Iterator<Item = Result<Bytes>> + Send>>,
+    /// See [`Run::oversize`].
+    oversize: usize,
+    /// Whether the first block has yet to be asked of staging.
+    is_distant: bool,
+}
+
+impl Blocks {
+    pub fn new(blocks: impl Iterator<Item = Result<Bytes>> + Send + 'static) -> Self {
+        let blocks: Box<dyn Iterator<Item = _> + Send> = Box::new(blocks);
+        Self {
+            rest: blocks.peekable(),
+            oversize: 0,
+            is_distant: false,
+        }
+    }
+}
+
+impl Iterator for Blocks {
+    type Item = Result<Bytes>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.rest.next()
+    }
+}
 
 /// A block closes once it holds this much.
 const BLOCK_BYTES: usize = 60 << 10;
 /// Room for the record that closes a block.
 const BLOCK_CAPACITY: usize = 64 << 10;
+
+/// By how much a long record has made a block larger than usual.
+fn oversize(block: &[u8]) -> usize {
+    block.len().saturating_sub(BLOCK_CAPACITY)
+}
 
 #[cfg(test)]
 mod tests {

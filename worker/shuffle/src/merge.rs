@@ -9,7 +9,7 @@ use super::{BLOCK_BYTES, BLOCK_CAPACITY, Blocks, scratch::Scratch};
 
 /// What an open stream holds: a block, and the chunks that its reader has fetched ahead.
 const STREAM_MEMORY: usize = 2 << 20;
-const MIN_FAN_IN: usize = 8;
+const MIN_FAN_IN: usize = 4;
 /// Each stream from S3 is a connection, and 256 open files is a common limit.
 const MAX_FAN_IN: usize = 96;
 
@@ -25,7 +25,8 @@ impl Merge {
     /// Starts at the first key that is not below `start`. Streams that `memory` can't hold open are first merged
     /// into spills.
     pub fn new(mut streams: Vec<Blocks>, start: &[u8], memory: usize) -> Result<Self> {
-        let fan_in = (memory / STREAM_MEMORY).clamp(MIN_FAN_IN, MAX_FAN_IN);
+        let oversize = streams.iter().map(|it| it.oversize).max().unwrap_or(0);
+        let fan_in = (memory / (STREAM_MEMORY + oversize)).clamp(MIN_FAN_IN, MAX_FAN_IN);
         let (mut next, mut scratch) = (0, Scratch::default());
         // Neighbours only, to keep ties in order, and no more of them than it takes.
         let count = |streams: usize| (fan_in / 2).min((streams + 1).saturating_sub(fan_in));
@@ -49,7 +50,7 @@ impl Merge {
 
     fn open(mut streams: Vec<Blocks>, start: &[u8]) -> Result<Self> {
         match streams.len() {
-            0 => streams.push(Box::new(std::iter::empty())),
+            0 => streams.push(Blocks::new(std::iter::empty())),
             1 => {}
             _ => fetch_first_blocks(&mut streams),
         }
@@ -96,7 +97,7 @@ impl Merge {
             }
             Ok((!block.is_empty()).then(|| block.into()))
         };
-        Box::new(std::iter::from_fn(move || fill().transpose()))
+        Blocks::new(std::iter::from_fn(move || fill().transpose()))
     }
 
     /// Fills the tree below `node` and returns its winner.
@@ -152,12 +153,9 @@ impl Merge {
 /// Side by side, since each may wait for S3's first answer.
 fn fetch_first_blocks(streams: &mut [Blocks]) {
     std::thread::scope(|scope| {
-        for blocks in streams {
-            scope.spawn(move || {
-                let mut rest = std::mem::replace(blocks, Box::new(std::iter::empty())).peekable();
-                rest.peek();
-                *blocks = Box::new(rest);
-            });
+        for blocks in streams.iter_mut().filter(|blocks| blocks.is_distant) {
+            blocks.is_distant = false;
+            scope.spawn(|| _ = blocks.rest.peek());
         }
     });
 }
@@ -218,7 +216,9 @@ impl Cursor {
     fn advance(&mut self) -> Result<()> {
         self.offset += self.record().map_or(0, |record| record.size());
         if self.offset == self.block.len() {
-            (self.block, self.offset) = (self.blocks.next().transpose()?.unwrap_or_default(), 0);
+            // The old one goes first, as both may be large.
+            (self.block, self.offset) = (Bytes::new(), 0);
+            self.block = self.blocks.next().transpose()?.unwrap_or_default();
         }
         self.prefix = self
             .record()

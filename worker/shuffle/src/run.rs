@@ -1,12 +1,7 @@
-//! Sorted runs at rest: in staging, in memory, or spilled to scratch. A run is a sequence of frames.
-//!
-//! ```text
-//! block length (4) | CRC32C of the length (4) | CRC32C of the block (4) | block        integers little-endian
-//! ```
+//! Sorted runs at rest, in staging or in memory. In staging a run is a sequence of frames.
 
 use std::{
     collections::HashMap,
-    io::{self, BufRead, ErrorKind, Write},
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -17,17 +12,22 @@ use bulkload_base::error::{Error, Reason, Result};
 use bulkload_connector::record::{Record, records_in};
 use bulkload_storage::{Location, Writer};
 use bytes::Bytes;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{BLOCK_BYTES, BLOCK_CAPACITY, Blocks};
+use super::{BLOCK_BYTES, BLOCK_CAPACITY, Blocks, frame, frame::Packer, oversize};
 
-const FRAME_HEADER_BYTES: usize = 12;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
     pub path: Arc<str>,
-    /// Sparse, from the first record on. The last mark has the last record's route and the run's size.
+    /// Sparse, from the first record on. The last mark has the last record's route and the end of the last frame.
     pub index: Vec<Mark>,
+    /// The bytes that compression has saved.
+    #[serde(default)]
+    pub saved: u64,
+    /// By how much a long record has made its largest block larger than usual. A merge needs room for that.
+    #[serde(default)]
+    pub oversize: usize,
 }
 
 /// The route of the first record of the frame at an offset.
@@ -40,11 +40,30 @@ pub struct Slice {
     pub path: Arc<str>,
     pub start: u64,
     pub end: u64,
+    /// The run's.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    oversize: usize,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 impl Run {
+    /// Before compression.
     pub fn size(&self) -> u64 {
+        self.end() + self.saved
+    }
+
+    fn end(&self) -> u64 {
         self.index.last().map_or(0, |mark| mark.1)
+    }
+
+    /// Each mark's route, and about how many bytes of records lie between it and the next.
+    pub fn spans(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        let growth = self.size() as f64 / self.end() as f64;
+        let marks = self.index.iter().tuple_windows();
+        marks.map(move |(mark, next)| (&*mark.0, ((next.1 - mark.1) as f64 * growth) as u64))
     }
 
     /// The frames that may hold routes from `start` up to `end`.
@@ -54,11 +73,12 @@ impl Run {
         let start = self.index.get(marks_below(start).saturating_sub(1))?.1;
         let end = end
             .and_then(|end| self.index.get(marks_below(end)))
-            .map_or(self.size(), |mark| mark.1);
+            .map_or(self.end(), |mark| mark.1);
         (start < end).then(|| Slice {
             path: self.path.clone(),
             start,
             end,
+            oversize: self.oversize,
         })
     }
 }
@@ -122,21 +142,22 @@ impl RunStore {
         let range = slice.start..slice.end;
         if let Some(blocks) = self.kept().get(&*slice.path) {
             let within = blocks.iter().filter(|(offset, _)| range.contains(offset));
-            return Box::new(
-                within
-                    .map(|(_, block)| Ok(block.clone()))
-                    .collect::<Vec<_>>()
-                    .into_iter(),
-            );
+            let within = within.map(|(_, block)| Ok(block.clone()));
+            return Blocks::new(within.collect_vec().into_iter());
         }
         let (location, mut reader) = (self.folder.child(&*slice.path), None);
-        Box::new(std::iter::from_fn(move || {
+        let blocks = std::iter::from_fn(move || {
             let reader = reader.get_or_insert_with(|| location.reader(range.clone(), None));
             let damaged = |error| {
                 Error::from_io(error, Reason::CorruptStaging).at(format!("reading {location}"))
             };
-            read_frame(reader).map_err(damaged).transpose()
-        }))
+            frame::read(reader).map_err(damaged).transpose()
+        });
+        Blocks {
+            oversize: slice.oversize,
+            is_distant: true,
+            ..Blocks::new(blocks)
+        }
     }
 
     fn kept(&self) -> std::sync::MutexGuard<'_, HashMap<String, Vec<(u64, Bytes)>>> {
@@ -149,9 +170,11 @@ impl RunStore {
 type RouteOf<'a> = &'a dyn Fn(&[u8]) -> &[u8];
 
 /// Takes sorted records, and makes the index.
+#[derive(Default)]
 pub struct RunWriter {
     run: Run,
     file: Option<Writer>,
+    packer: Packer,
     /// The blocks, if there is no file.
     kept: Vec<(u64, Bytes)>,
     stride: u64,
@@ -162,18 +185,14 @@ pub struct RunWriter {
 
 impl RunWriter {
     fn new(path: &str, file: Option<Writer>, stride: u64) -> Self {
-        let (index, kept, offset, last, open) = Default::default();
         Self {
             run: Run {
                 path: path.into(),
-                index,
+                ..Run::default()
             },
             file,
-            kept,
             stride,
-            offset,
-            last,
-            open,
+            ..Self::default()
         }
     }
 
@@ -201,49 +220,23 @@ impl RunWriter {
     }
 
     fn add(&mut self, block: Bytes, route_of: RouteOf<'_>) -> Result<()> {
-        if self.offset >= self.stride * self.run.index.len() as u64 {
+        if self.offset + self.run.saved >= self.stride * self.run.index.len() as u64 {
             self.run
                 .index
                 .push(Mark(route_of(Record::at(&block).key).to_vec(), self.offset));
         }
-        match &mut self.file {
-            Some(file) => write_frame(file, &block)?,
-            None => self.kept.push((self.offset, block.clone())),
-        }
-        self.offset += (FRAME_HEADER_BYTES + block.len()) as u64;
+        let whole = frame::HEADER_BYTES + block.len();
+        let stored = match &mut self.file {
+            Some(file) => self.packer.write(file, &block)?,
+            None => {
+                self.kept.push((self.offset, block.clone()));
+                whole
+            }
+        };
+        self.offset += stored as u64;
+        self.run.saved += (whole - stored) as u64;
+        self.run.oversize = self.run.oversize.max(oversize(&block));
         self.last = block;
         Ok(())
     }
-}
-
-pub(super) fn write_frame(writer: &mut impl Write, block: &[u8]) -> io::Result<()> {
-    let length = u32::try_from(block.len())
-        .map_err(io::Error::other)?
-        .to_le_bytes();
-    writer.write_all([length, checksum(&length), checksum(block)].as_flattened())?;
-    writer.write_all(block)
-}
-
-pub(super) fn read_frame(reader: &mut impl BufRead) -> io::Result<Option<Bytes>> {
-    if reader.fill_buf()?.is_empty() {
-        return Ok(None);
-    }
-    let damaged = || io::Error::new(ErrorKind::InvalidData, "a block fails its checksum");
-    let mut header = [[0; 4]; 3];
-    reader.read_exact(header.as_flattened_mut())?;
-    let [length, length_checksum, block_checksum] = header;
-    if checksum(&length) != length_checksum {
-        return Err(damaged());
-    }
-    let mut block = vec![0; u32::from_le_bytes(length) as usize];
-    reader.read_exact(&mut block)?;
-    if checksum(&block) == block_checksum {
-        Ok(Some(block.into()))
-    } else {
-        Err(damaged())
-    }
-}
-
-fn checksum(bytes: &[u8]) -> [u8; 4] {
-    crc_fast::crc32_iscsi(bytes).to_le_bytes()
 }

@@ -14,10 +14,7 @@ use std::{
 use bulkload_base::error::{At, Result};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{
-    Blocks,
-    run::{read_frame, write_frame},
-};
+use super::{Blocks, frame, oversize};
 
 const PLACE: &str = "spilling to scratch (`workers.scratch`, or TMPDIR)";
 
@@ -49,14 +46,18 @@ impl Scratch {
         };
         let mut writer = BufWriter::new(&shared.file);
         let start = writer.stream_position().at(PLACE)?;
+        let mut largest = 0;
         for block in blocks {
-            write_frame(&mut writer, &block?).at(PLACE)?;
+            let block = block?;
+            frame::write(&mut writer, &block).at(PLACE)?;
+            largest = oversize(&block).max(largest);
         }
         writer.flush().at(PLACE)?;
         let range = start..writer.stream_position().at(PLACE)?;
         Ok(Spill {
             shared: shared.clone(),
             range,
+            oversize: largest,
         })
     }
 }
@@ -66,14 +67,17 @@ pub struct Spill {
     shared: Arc<SpillFile>,
     /// What is still to be read.
     range: Range<u64>,
+    oversize: usize,
 }
 
 impl Spill {
     pub fn blocks(&self) -> Blocks {
         let mut reader = BufReader::new(self.clone());
-        Box::new(std::iter::from_fn(move || {
-            read_frame(&mut reader).at(PLACE).transpose()
-        }))
+        let blocks = std::iter::from_fn(move || frame::read(&mut reader).at(PLACE).transpose());
+        Blocks {
+            oversize: self.oversize,
+            ..Blocks::new(blocks)
+        }
     }
 }
 

@@ -112,7 +112,7 @@ impl Sorter {
         // Ties are sorted as the blocks are filled, so that each record comes from memory once.
         let (limit, mut group, mut seen) = (self.limit, Vec::new(), 0);
         let (mut next, mut fetched, mut sorted) = (0, 0, 0);
-        Box::new(std::iter::from_fn(move || {
+        Blocks::new(std::iter::from_fn(move || {
             let mut block = Vec::with_capacity(BLOCK_CAPACITY);
             while next < entries.len() && block.len() < BLOCK_BYTES {
                 if fetched < entries.len().min(next + MIN_GROUP) {

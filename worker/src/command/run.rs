@@ -13,7 +13,6 @@ use bulkload_engine::{
     stage::{
         Context, Progress, Request, Share,
         checkpoint::Checkpoint,
-        cut::Cut,
         failure, finish, perform, plan,
         plan::{Caller, Planned},
         sweep::Lease,
@@ -101,7 +100,7 @@ async fn execute(
         .skip_while(|stage| is_resumed && **stage != Stage::Load)
     {
         if stage == Stage::Load {
-            Checkpoint::make(context, &Cut::read(&context.root).await?).await?;
+            Checkpoint::make(context, &*context.cut().await?).await?;
             *is_written = true;
             if let Some(opening) = context
                 .request

@@ -3,9 +3,8 @@
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
-    panic::{AssertUnwindSafe, catch_unwind},
     process::{Command, Stdio},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::mpsc::{self, TryRecvError::Empty},
     thread,
     time::{Duration, Instant},
 };
@@ -169,12 +168,10 @@ impl Subject<'_> {
         reads.by_ref().take(3 * keys.len()).for_each(drop);
         let warm = Instant::now() + warm_time;
         while Instant::now() < warm {
-            let is_over = AtomicBool::new(false);
             thread::scope(|scope| {
-                scope.spawn(|| steadily(&mut reads, || !is_over.load(Relaxed)));
-                let warmed = catch_unwind(AssertUnwindSafe(self.warm_up));
-                is_over.store(true, Relaxed);
-                warmed.unwrap();
+                let ((_warming, over), reads) = (mpsc::channel::<()>(), &mut reads);
+                scope.spawn(move || steadily(reads, || over.try_recv() == Err(Empty)));
+                (self.warm_up)();
             });
         }
         let _placement = Placement::apart(self.parts);

@@ -62,11 +62,15 @@ fn lake(round: &Round) -> Readings {
         );
         // Or else the next run would need new memory for its page cache.
         std::fs::remove_dir_all(load.folder().join("out")).unwrap();
-        (format, seconds)
+        seconds
     };
     // The first run after a pause is slower, whatever it reads.
     time("parquet");
-    ["parquet", "delta", "iceberg"].map(time).into()
+    // There and back, so that no format gains by its place.
+    let formats = ["parquet", "delta", "iceberg"];
+    let there = formats.map(|format| (format, time(format)));
+    let back = there.into_iter().rev();
+    Vec::from_iter(back.map(|(format, first)| (format, first.midpoint(time(format)))))
 }
 
 /// The worse of the two formats. `check` does all that plan does with a source.

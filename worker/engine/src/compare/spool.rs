@@ -93,7 +93,7 @@ impl Spool {
             .into_iter()
             .map(Ok);
         self.spills
-            .push_back(self.scratch.spill(Box::new(blocks))?.blocks());
+            .push_back(self.scratch.spill(Blocks::new(blocks))?.blocks());
         Ok(())
     }
 }

@@ -17,7 +17,7 @@ const BATCH_BYTES: usize = 64 << 10;
 pub fn live_states(mut rows: LiveRows) -> Blocks {
     let batches = std::iter::from_fn(move || rows.receive().transpose());
     let batches = batches.filter(|batch| !batch.as_ref().is_ok_and(|batch| batch.count == 0));
-    Box::new(batches.map(|batch| Ok(batch?.bytes.into())))
+    Blocks::new(batches.map(|batch| Ok(batch?.bytes.into())))
 }
 
 #[derive(Clone, Copy, PartialEq)]

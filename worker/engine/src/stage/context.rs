@@ -12,9 +12,12 @@ use bulkload_shuffle::RunStore;
 use bulkload_sql::{Dataflow, Mapping, Query, Relation, Relations};
 use bulkload_storage::{Location, document};
 use itertools::Itertools;
+use tokio::sync::OnceCell;
 
 use super::{
-    Request, lookup,
+    Request,
+    cut::Cut,
+    lookup,
     plan::{Plan, TablePlan},
 };
 use crate::{
@@ -33,6 +36,7 @@ pub struct Context {
     pub runs: Arc<RunStore>,
     /// The runs of the versions.
     pub kept: RunStore,
+    pub(super) cut: OnceCell<Arc<Cut>>,
 }
 
 pub struct BoundTable {
@@ -178,7 +182,14 @@ impl Context {
             tables,
             flow,
             runs,
+            cut: OnceCell::new(),
         })
+    }
+
+    /// What the cut stage has committed.
+    pub async fn cut(&self) -> Result<Arc<Cut>> {
+        let read = async || Cut::read(&self.root).await.map(Arc::new);
+        self.cut.get_or_try_init(read).await.cloned()
     }
 
     pub(super) fn versions(&self, table: usize) -> Versions {

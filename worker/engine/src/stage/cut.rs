@@ -250,7 +250,7 @@ pub async fn along(
         mapped,
         rounds,
         shuffled_bytes,
-        write_pods: budget.pods_for(tasks.len()),
+        write_pods: budget.pods_for(tasks.len(), Some(shuffled_bytes)),
         write_tasks: blocking(move || Pack::write(&folder, path, tasks.iter())).await?,
         load_pods: destinations
             .len()

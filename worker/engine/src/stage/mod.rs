@@ -66,7 +66,7 @@ pub enum Progress {
     Nothing,
     /// With the stage that it is for.
     RoundCut(Stage, RoundCut),
-    Cut(Box<Cut>),
+    Cut(Arc<Cut>),
     Finished(Report),
 }
 
@@ -103,12 +103,16 @@ pub async fn perform(
             round::run(context, number.into(), &cut, &share(cut.pods)?).await?;
             return Ok(Progress::Nothing);
         }
-        Stage::Cut => return cut::run(context).await.map(|cut| Progress::Cut(cut.into())),
+        Stage::Cut => {
+            let make = async || cut::run(context).await.map(Arc::new);
+            let cut = context.cut.get_or_try_init(make).await?;
+            return Ok(Progress::Cut(cut.clone()));
+        }
         _ => {}
     }
-    let cut = Cut::read(&context.root).await?;
+    let cut = context.cut().await?;
     match stage {
-        Stage::Write => write::run(context, &share(cut.write_pods)?, cut.into()).await?,
+        Stage::Write => write::run(context, &share(cut.write_pods)?, cut).await?,
         Stage::Load => load::load(context, &cut, &share(cut.load_pods)?).await?,
         Stage::Verify => load::verify(context, &cut, &share(cut.load_pods)?).await?,
         Stage::Clean if context.plan.loads => {

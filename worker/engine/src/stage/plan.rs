@@ -501,7 +501,9 @@ async fn write_plan(
                 .map(|rows| rows.iter().map(|batch| batch.num_rows() as u64).sum()),
         });
     }
-    let (scan_pods, folder) = (request.budget.pods_for(tasks.len()), root.clone());
+    let splits = tasks.iter().flat_map(|task| &task.splits);
+    let bytes = splits.map(|split| split.bytes).sum();
+    let (scan_pods, folder) = (request.budget.pods_for(tasks.len(), bytes), root.clone());
     let scan_tasks = blocking(move || Pack::write(&folder, "scan-tasks".into(), tasks.iter()))
         .await
         .at("staging")?;

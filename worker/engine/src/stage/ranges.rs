@@ -2,7 +2,6 @@
 
 use bulkload_connector::sink::ServerRange;
 use bulkload_shuffle::Run;
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// A server range is cut into more files than this only to keep them under [`MAX_RANGE_BYTES`]: a store of 16 files makes
@@ -38,14 +37,9 @@ impl Weights {
     /// another one, since runs of like input have their marks at like routes.
     pub fn add(&mut self, run: &Run) {
         let stride = (run.index.len() / SAMPLES_PER_RUN).max(1);
-        let spans = run
-            .index
-            .iter()
-            .tuple_windows()
-            .skip(self.runs % stride)
-            .step_by(stride);
+        let spans = run.spans().skip(self.runs % stride).step_by(stride);
         self.samples
-            .extend(spans.map(|(mark, next)| (mark.0.clone(), (next.1 - mark.1) * stride as u64)));
+            .extend(spans.map(|(route, bytes)| (route.to_vec(), bytes * stride as u64)));
         self.runs += 1;
     }
 
@@ -139,6 +133,7 @@ pub fn group(ranges: Vec<Range>, size: u64) -> Vec<Vec<Range>> {
 #[cfg(test)]
 mod tests {
     use bulkload_shuffle::Mark;
+    use itertools::Itertools;
 
     use super::*;
 
@@ -148,8 +143,8 @@ mod tests {
             .zip((0..).step_by(100))
             .map(|(route, offset)| Mark(route.into_bytes(), offset));
         Run {
-            path: "".into(),
             index: index.collect(),
+            ..Run::default()
         }
     }
 

@@ -221,7 +221,7 @@ pub async fn cut(context: &Arc<Context>, round: usize) -> Result<RoundCut> {
         format!("rounds/{round}/tasks-{}", attempt_name()),
     );
     let cut = RoundCut {
-        pods: budget.pods_for(tasks.len()),
+        pods: budget.pods_for(tasks.len(), Some(bytes)),
         records,
         report: RoundReport {
             steps,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use bulkload_base::error::{Reason, Result};
 use bulkload_connector::source::Extent;
-use bulkload_crds::Format;
 use bulkload_sql::Mapper;
 use bulkload_storage::{Location, names::attempt_name};
 use serde::{Deserialize, Serialize};
@@ -77,8 +76,7 @@ pub(super) fn scan(context: &Context, task: &ScanTask, running: &Running) -> Res
         &context.request.spec.sources[task.source].name,
         &context.plan.sources[task.source].pinned,
     );
-    // A server would give up on a scan that is left waiting, and a lake table's split starts with its deletes.
-    if number == 0 || matches!(pinned.format, None | Some(Format::Delta | Format::Iceberg)) {
+    if number == 0 || !context.inputs[task.source].may_open_early(pinned) {
         running.await_core()?;
     }
     let demand = context.flow.demand(task.source, &pinned.schema);

@@ -28,6 +28,9 @@ use tokio::{
 
 use super::Context;
 
+/// More parts than this are never on their way, as one core does not fill them.
+const MAX_LENT_MEMORY: usize = 8 * PART_BYTES;
+
 /// The part of a stage's tasks that this process does.
 #[derive(Clone)]
 pub struct Share {
@@ -47,13 +50,21 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn alone(number: usize) -> Self {
+    fn new(number: usize, of_use: Arc<AtomicUsize>, cores: Arc<Semaphore>) -> Self {
         Self {
             number,
-            of_use: Arc::new(usize::MAX.into()),
-            cores: Arc::new(Semaphore::new(1)),
+            of_use,
+            cores,
             core: OnceCell::new(),
         }
+    }
+
+    pub fn alone(number: usize) -> Self {
+        Self::new(
+            number,
+            Arc::new(usize::MAX.into()),
+            Semaphore::new(1).into(),
+        )
     }
 
     /// With the core comes the task's memory. Until then it may only open a file. Fails if the task is of no use any more.
@@ -98,19 +109,17 @@ impl Share {
         Manifest: Serialize + DeserializeOwned + Send + 'static,
     {
         let (root, budget) = (&context.root, context.request.budget);
-        let threads = budget.threads;
-        let uploads = Uploads::new(threads * (2 * PART_BYTES + budget.overlap_memory / 2));
+        let (threads, own) = (budget.threads, self.tasks(tasks.count()));
+        // A thread without a task lends its memory.
+        let lent = threads.saturating_sub(own.len()) * budget.task_memory.min(MAX_LENT_MEMORY);
+        let uploads = Uploads::new(threads * (2 * PART_BYTES + budget.overlap_memory / 2) + lent);
         let started = Semaphore::new(threads * (1 + usize::from(budget.overlap_memory > 0)));
         let cores = Arc::new(Semaphore::new(threads));
         let Interrupt(of_use) = &Interrupt(Arc::new(usize::MAX.into()));
         let run = |number: usize| {
             let (context, work, uploads) = (context.clone(), work.clone(), uploads.clone());
             let (location, started) = (root.child(manifest_path(number)), &started);
-            let running = Running {
-                of_use: of_use.clone(),
-                cores: cores.clone(),
-                ..Running::alone(number)
-            };
+            let running = Running::new(number, of_use.clone(), cores.clone());
             async move {
                 let (done, task) = tokio::join!(location.head(), tasks.get(root, number));
                 let turn = started.acquire().await.map_err(Error::internal)?;
@@ -132,7 +141,7 @@ impl Share {
                 document::commit(&location, manifest).await.map(drop)
             }
         };
-        let running = stream::iter(self.tasks(tasks.count())).map(|number| {
+        let running = stream::iter(own).map(|number| {
             let outcome = run(number);
             async move {
                 let error = outcome.await.err();

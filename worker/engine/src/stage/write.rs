@@ -120,8 +120,8 @@ fn walk<'a>(
     let (catalog, resolver) = catalog
         .zip(resolver)
         .ok_or_else(|| Error::internal("its rows can't be compared"))?;
-    let baseline: Blocks = match &task.states {
-        Some(slices) => Box::new(
+    let baseline = match &task.states {
+        Some(slices) => Blocks::new(
             Vec::from_iter(slices.iter().map(|slice| context.kept.read(slice)))
                 .into_iter()
                 .flatten(),
@@ -218,12 +218,10 @@ fn write(context: &Context, cut: &Cut, number: usize, task: &WriteTask) -> Resul
         .as_mut()
         .filter(|_| context.plan.loads && table.writes_version())
     {
-        let bytes: u64 = task
-            .lanes
-            .iter()
-            .flatten()
-            .map(|slice| slice.end - slice.start)
-            .sum();
+        // The slices may be compressed, and the ranges' sizes are estimates.
+        let slices = task.lanes.iter().flatten();
+        let stored: u64 = slices.map(|slice| slice.end - slice.start).sum();
+        let bytes = stored.max(task.ranges.iter().map(|range| range.bytes).sum());
         let path = context.versions(task.table).path(
             &context.plan.execution.key,
             &format!("{number}-{}", attempt_name()),

@@ -75,7 +75,7 @@ impl Cursor {
     pub fn with(input: &Input, more: &RecordBuffer, memory: usize) -> Result<Self> {
         let mut streams = (input.open)();
         if more.count > 0 {
-            streams.push(Box::new(std::iter::once(Ok(more.bytes.clone().into()))));
+            streams.push(Blocks::new(std::iter::once(Ok(more.bytes.clone().into()))));
         }
         Ok(Self {
             merge: Merge::new(streams, &input.start, memory / 4)?,

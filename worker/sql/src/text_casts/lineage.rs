@@ -76,6 +76,12 @@ pub fn follow<'a>(
                     open.extend(values.values.iter().map(|row| Computed(node, &row[index])));
                     continue;
                 }
+                // Looking each of thousands of columns up by its name would take time with their square.
+                LogicalPlan::Projection(projection)
+                    if is_column_at(&projection.expr[index], projection.input.schema(), index) =>
+                {
+                    Some(Output(&projection.input, index))
+                }
                 LogicalPlan::Projection(projection) => {
                     Some(Computed(node, &projection.expr[index]))
                 }
@@ -107,6 +113,11 @@ pub fn follow<'a>(
         }
     }
     scans
+}
+
+fn is_column_at(expr: &Expr, schema: &DFSchema, index: usize) -> bool {
+    matches!(expr, Expr::Column(column)
+        if index < schema.fields().len() && *column == schema.qualified_field(index).into())
 }
 
 /// Those that can become the expression's value or a part of it: not a condition, a pattern or a key.

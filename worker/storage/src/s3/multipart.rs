@@ -107,6 +107,17 @@ impl Multipart {
         self.parts.send(part).or_else(|_| self.wait())
     }
 
+    /// Leaves the rest of the upload, or its abort, to [`Uploads::behind`], if that is in force.
+    fn leave_behind(&mut self) -> bool {
+        let left = BEHIND.try_with(|(_, all)| {
+            let (upload, uri) = (self.upload.take()?, self.uri.clone());
+            let named = async move { upload.await.map_err(Error::internal)?.at(uri) };
+            all.borrow_mut().push(self.runtime.spawn(named));
+            Some(())
+        });
+        matches!(left, Ok(Some(())))
+    }
+
     fn wait(&mut self) -> Result<()> {
         let upload = self.upload.take();
         let upload = upload.ok_or_else(|| Error::internal("the upload has failed"))?;
@@ -131,17 +142,17 @@ impl Upload for Multipart {
 
     fn finish(mut self: Box<Self>) -> Result<()> {
         self.send_part(true)?;
-        BEHIND.try_with(|_| ()).or_else(|_| self.wait())
+        if self.leave_behind() {
+            Ok(())
+        } else {
+            self.wait()
+        }
     }
 }
 
 impl Drop for Multipart {
     fn drop(&mut self) {
-        if let Some(upload) = self.upload.take() {
-            let uri = std::mem::take(&mut self.uri);
-            let named = async move { upload.await.map_err(Error::internal)?.at(uri) };
-            _ = BEHIND.try_with(|(_, all)| all.borrow_mut().push(self.runtime.spawn(named)));
-        }
+        self.leave_behind();
     }
 }
 

@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use arrow::{
     array::{
-        ArrayRef, BinaryBuilder, BooleanArray, BooleanBufferBuilder, PrimitiveBuilder,
-        StringBuilder, UInt32Array, new_null_array, timezone,
+        Array, ArrayRef, BinaryBuilder, BooleanArray, BooleanBufferBuilder, PrimitiveArray,
+        PrimitiveBuilder, StringBuilder, UInt32Array, downcast_primitive_array, new_null_array,
+        timezone,
     },
+    buffer::NullBuffer,
     compute::take,
     datatypes::*,
 };
@@ -43,19 +45,38 @@ impl Converted {
         } else if rows.is_empty() {
             return new_null_array(self.array.data_type(), length).into();
         }
-        let (mut indices, mut valid) = (vec![0; length], BooleanBufferBuilder::new(length));
+        let array = &self.array;
+        let mut valid = BooleanBufferBuilder::new(length);
         valid.append_n(length, false);
         for (index, &row) in rows.iter().enumerate() {
-            indices[row] = index as u32;
-            valid.set_bit(row, true);
+            valid.set_bit(row, array.is_valid(index));
         }
-        let indices = UInt32Array::new(indices.into(), Some(valid.finish().into()));
-        self.array = take(&self.array, &indices, None).expect("each value is taken once");
+        let valid = valid.finish().into();
+        // `take` looks at every row, which in a sparse column costs more than all else.
+        self.array = downcast_primitive_array!(
+            array => Arc::new(scatter(array, rows, valid)),
+            _ => {
+                let indices = UInt32Array::from_iter_values(0..rows.len() as u32);
+                take(array, &scatter(&indices, rows, valid), None).expect("each value is taken once")
+            }
+        );
         self.faults
             .iter_mut()
             .for_each(|(row, _)| *row = rows[*row]);
         self
     }
+}
+
+fn scatter<T: ArrowPrimitiveType>(
+    array: &PrimitiveArray<T>,
+    rows: &[usize],
+    valid: NullBuffer,
+) -> PrimitiveArray<T> {
+    let mut values = vec![T::Native::default(); valid.len()];
+    for (&row, &value) in rows.iter().zip(array.values()) {
+        values[row] = value;
+    }
+    PrimitiveArray::new(values.into(), Some(valid)).with_data_type(array.data_type().clone())
 }
 
 /// Where a column's type comes from.

@@ -40,6 +40,8 @@ pub struct CassandraLayout {
     pub(super) table: TableSchema,
     binding: Binding,
     pub(super) header: Header,
+    /// For each of the header's columns, its position in the SELECT.
+    positions: Vec<Option<usize>>,
     pub(super) write_time: i64,
     time_zone: Tz,
     nulls: Nulls,
@@ -58,7 +60,9 @@ impl CassandraLayout {
             .any(|times| times.timestamp.is_some());
         let epoch = epoch(planned, binding.timestamp.is_some() || has_own_times)?;
         let header = Header::new(&table, |column| binding.position(column).is_some(), epoch);
+        let positions = header.columns().map(|it| binding.position(it)).collect();
         let layout = Self {
+            positions,
             table,
             binding,
             header,
@@ -309,8 +313,7 @@ impl Layout for CassandraLayout {
         let array = |position: Option<usize>| {
             position.map(|at| (rows.column(at), &self.binding.spellings[at]))
         };
-        let columns = self.header.columns();
-        let selected = Vec::from_iter(columns.map(|column| array(self.binding.position(column))));
+        let selected = Vec::from_iter(self.positions.iter().copied().map(array));
         let mut cursor = self.cursor(selected.iter().copied())?;
         cursor.filled = filled_columns(
             selected.iter().map(|&selected| Some(selected?.0)),

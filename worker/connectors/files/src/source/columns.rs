@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use bulkload_base::error::{Error, Result};
 use bulkload_connector::source::{Demand, FILE_COLUMN, Pinned, Untyped};
 use bulkload_crds::Format;
-use bulkload_values::{Matcher, fold, private, types};
+use bulkload_values::{Matcher, fold, private, types, types::entry_fields};
 use itertools::Itertools;
 
 use super::{
@@ -28,10 +28,45 @@ pub fn merge(seen: &mut Vec<FieldRef>, own: Vec<Field>) {
             seen[index].name() == field.name() || !twins.contains(&fold(field.name()))
         };
         match matcher.find(field.name()).filter(is_same) {
-            Some(index) => seen[index] = super::growth::grown(&seen[index], &field),
+            Some(index) => seen[index] = grown(&seen[index], &field),
             None => seen.push(Arc::new(field)),
         }
     }
+}
+
+/// `seen`, whose structs have gained the fields that only `own` has. A type that is not known yet becomes its.
+fn grown(seen: &FieldRef, own: &Field) -> FieldRef {
+    let data_type = match (seen.data_type(), own.data_type()) {
+        (same, other) if same == other => return seen.clone(),
+        (DataType::Null, _) => return Arc::new(own.clone()),
+        (DataType::List(item), DataType::List(other)) => DataType::List(grown(item, other)),
+        // Writers name a map's key and value as they like.
+        (DataType::Map(entries, sorted), DataType::Map(other, _)) => {
+            let pair = entry_fields(entries)
+                .iter()
+                .zip(entry_fields(other))
+                .map(|(seen, own)| grown(seen, own));
+            DataType::Map(
+                Arc::new(
+                    entries
+                        .as_ref()
+                        .clone()
+                        .with_data_type(DataType::Struct(pair.collect())),
+                ),
+                *sorted,
+            )
+        }
+        (DataType::Struct(fields), DataType::Struct(others)) => {
+            let mut fields = fields.to_vec();
+            merge(
+                &mut fields,
+                others.iter().map(|field| field.as_ref().clone()).collect(),
+            );
+            DataType::Struct(fields.into())
+        }
+        _ => return seen.clone(),
+    };
+    Arc::new(seen.as_ref().clone().with_data_type(data_type))
 }
 
 /// What plan fixes about a source of objects.

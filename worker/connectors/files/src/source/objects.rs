@@ -1,8 +1,7 @@
 //! A source that is a set of objects.
 
-use std::{collections::HashMap, panic::resume_unwind, sync::Arc, thread, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use arrow::datatypes::FieldRef;
 use bulkload_base::error::{At, Error, Reason, Result};
 use bulkload_connector::{
     source::{Demand, Pinned, Source, Split, SplitReader, Surroundings},
@@ -22,23 +21,20 @@ use super::{
     codec::by_extension,
     columns,
     columns::Selection,
-    csv,
     csv::Csv,
     find,
     find::{Found, Pattern},
-    growth,
-    json::{Inference, Json},
+    json::Json,
     lake::{Lake, Origin},
     parquet::Parquet,
     reader::{Reader, Reading, Records, name_object},
+    sample,
     settings::{Settings, format_name},
     stored::Stored,
     stores::Stores,
     table_formats::iceberg_version,
 };
 
-/// How many objects of text plan looks into, evenly spread.
-const SAMPLED_OBJECTS: usize = 8;
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 struct Files {
@@ -237,46 +233,6 @@ fn is_table(pinned: &Pinned) -> bool {
     matches!(pinned.format, Some(Format::Delta | Format::Iceberg))
 }
 
-/// The columns of some objects of text, and of as many others as it takes to find any.
-fn sample(
-    origins: &[Location],
-    objects: &[Object],
-    settings: &Settings,
-    format: Format,
-) -> Result<Vec<FieldRef>> {
-    let (mut seen, mut inference) = (Vec::new(), Inference::default());
-    let is_sampled = |index: &usize| growth::is_sampled(*index, objects.len(), SAMPLED_OBJECTS);
-    let header = |index: usize| csv::columns(&Stored::new(origins, &objects[index]), settings);
-    thread::scope(|scope| {
-        let early = (0..objects.len()).filter(|index| format != Format::Json && is_sampled(index));
-        let mut early: HashMap<_, _> = early
-            .map(|index| (index, scope.spawn(move || header(index))))
-            .collect();
-        for (index, object) in objects.iter().enumerate() {
-            if !is_sampled(&index) && !seen.is_empty() {
-                continue;
-            }
-            let stored = Stored::new(origins, object);
-            let sampled = match format {
-                Format::Json => inference
-                    .sample(&stored, settings)
-                    .map(|()| seen = inference.columns()),
-                _ => early
-                    .remove(&index)
-                    .map_or_else(
-                        || header(index),
-                        |own| own.join().unwrap_or_else(|panic| resume_unwind(panic)),
-                    )
-                    .map(|own| columns::merge(&mut seen, own)),
-            };
-            sampled
-                .and_then(|()| columns::check_size(&seen))
-                .map_err(|error| name_object(error, &stored))?;
-        }
-        Ok(seen)
-    })
-}
-
 #[async_trait::async_trait]
 impl Source for Files {
     async fn wait(&self) -> Result<()> {
@@ -336,19 +292,7 @@ impl Source for Files {
             self.settings.check_for(format)?;
         }
 
-        let (settings, origins) = (self.settings.clone(), self.origins.clone());
-        let (seen, objects) = match format {
-            Format::Parquet | Format::Avro => (
-                growth::columns(&origins, &objects, &settings, format).await,
-                objects,
-            ),
-            _ => tokio::task::spawn_blocking(move || {
-                (sample(&origins, &objects, &settings, format), objects)
-            })
-            .await
-            .map_err(Error::internal)?,
-        };
-        let seen = seen?;
+        let seen = sample::columns(&self.origins, &objects, &self.settings, format).await?;
         if seen.is_empty() {
             let uri = &self.origins[0];
             missing(format!(
@@ -391,6 +335,11 @@ impl Source for Files {
 
     fn uri(&self, split: &Split) -> Result<String> {
         Ok(self.name(&split.details::<FileSplit>()?.object))
+    }
+
+    /// A table's split starts by reading its deletes.
+    fn may_open_early(&self, pinned: &Pinned) -> bool {
+        !is_table(pinned)
     }
 
     fn fetch(

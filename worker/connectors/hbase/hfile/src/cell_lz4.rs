@@ -4,6 +4,7 @@
 //! the two lengths            as in the last cell with these lengths
 //! row | family               as in the cell before
 //! qualifier | time | kind    as in the column's last cell, or its last whose value starts alike
+//! time | kind                otherwise as in the cell before
 //! ```
 //!
 //! Each of these is only a guess, which is compared before it is used. The output is a series of:
@@ -20,6 +21,8 @@ const FULL_NIBBLE: usize = 15;
 /// The block's last bytes stay literals. The format asks for 12, and more lets whole words be read.
 const MARGIN: usize = 64;
 const LENGTHS_BYTES: usize = 8;
+/// A key's time and kind.
+const TAIL_BYTES: usize = 9;
 const TABLE_BITS: u32 = 12;
 /// What is left of a value is searched at every so many bytes, while it has a word.
 const STEP: usize = 4;
@@ -40,7 +43,8 @@ pub(super) fn compress(cells: &[u8], has_tags: bool, room: &mut [u8]) -> usize {
         let last = std::mem::replace(&mut table[slot as usize], at as u16);
         usize::from((at as u16).wrapping_sub(last))
     };
-    let (limit, mut cell, mut previous) = (cells.len().saturating_sub(MARGIN), 0, 0);
+    let (limit, mut cell) = (cells.len().saturating_sub(MARGIN), 0);
+    let (mut previous, mut previous_value) = (0, 0);
     while cell < limit {
         let (lengths, key) = (block.long(cell), cell + LENGTHS_BYTES);
         let value = key + (lengths as u32).swap_bytes() as usize;
@@ -69,6 +73,17 @@ pub(super) fn compress(cells: &[u8], has_tags: bool, room: &mut [u8]) -> usize {
         if back <= qualifier {
             block.repeat(qualifier..end + LENGTHS_BYTES, back);
         }
+        // Rows have their own times.
+        if block.done < value {
+            let near = value - previous_value;
+            if previous_value > 0 && near <= usize::from(u16::MAX) {
+                block.repeat(block.done.max(value - TAIL_BYTES)..value, near);
+            }
+            let start = block.done.max(value - 1);
+            if back <= start {
+                block.repeat(start..end + LENGTHS_BYTES, back);
+            }
+        }
 
         let mut at = block.done.max(value);
         while at + WORD <= end {
@@ -81,7 +96,7 @@ pub(super) fn compress(cells: &[u8], has_tags: bool, room: &mut [u8]) -> usize {
             }
             at = block.done.max(at + STEP);
         }
-        previous = cell;
+        (previous, previous_value) = (cell, value);
         cell = tags + if has_tags { 2 + block.short(tags) } else { 0 };
     }
     block.put_literals(cells.len(), 0);

@@ -167,15 +167,15 @@ impl Compressor {
                 blocks,
                 prefers_library,
             } if raw.len() <= CHUNK_BYTES => pack_stream(raw, out, |cells, room| {
-                if blocks.is_multiple_of(BLOCKS_PER_TRIAL) {
-                    let (own, library) = (
-                        cell_lz4::compress(cells, has_tags, room),
-                        pack_lz4(cells, room)?,
-                    );
+                let is_trial = blocks.is_multiple_of(BLOCKS_PER_TRIAL);
+                *blocks = blocks.wrapping_add(1);
+                if is_trial {
+                    let own = cell_lz4::compress(cells, has_tags, room);
+                    let library = pack_lz4(cells, room)?;
                     // Blocks differ from each other by as much.
                     *prefers_library = own > library + library / 50;
+                    return Ok(library);
                 }
-                *blocks = blocks.wrapping_add(1);
                 match prefers_library {
                     true => pack_lz4(cells, room),
                     false => Ok(cell_lz4::compress(cells, has_tags, room)),
@@ -189,13 +189,10 @@ impl Compressor {
     pub fn compress(&mut self, raw: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::None => out.write_all(raw),
-            Self::Gz(encoder) => {
-                let start = out.len();
-                out.resize(start + encoder.gzip_compress_bound(raw.len()), 0);
-                let length = encoder.gzip_compress(raw, &mut out[start..]);
-                out.truncate(start + length.map_err(io::Error::other)?);
-                Ok(())
-            }
+            Self::Gz(encoder) => pack_chunk(raw, out, |chunk, room| {
+                encoder.gzip_compress(chunk, room).map_err(io::Error::other)
+            })
+            .map(drop),
             Self::Snappy(encoder) => {
                 pack_stream(raw, out, |chunk, room| Ok(encoder.compress(chunk, room)?))
             }
@@ -236,7 +233,7 @@ fn pack_chunk(
     pack: impl FnOnce(&[u8], &mut [u8]) -> io::Result<usize>,
 ) -> io::Result<usize> {
     let start = out.len();
-    // Snappy's bound is the largest of the three.
+    // Snappy's bound is the largest of the codecs'.
     out.resize(start + chunk.len() + chunk.len() / 6 + 128, 0);
     let length = pack(chunk, &mut out[start..])?;
     out.truncate(start + length);

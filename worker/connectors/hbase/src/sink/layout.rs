@@ -176,18 +176,16 @@ impl Layout for HBaseLayout {
                 records.push(&key, ordinal, &value);
                 continue;
             }
-            if let Some(filled) = &filled {
-                let mut done = 0;
-                for &column in &filled[row] {
-                    record::put_nulls(column - done, &mut value);
-                    record::put_value(bytes_at(&inline[column], row), &mut value);
-                    done = column + 1;
+            let at = |column: usize| Some((column, bytes_at(&inline[column], row)?));
+            match &filled {
+                Some(filled) => {
+                    let values = filled[row].iter().copied().filter_map(at);
+                    record::put_values(values, inline.len(), &mut value);
                 }
-                record::put_nulls(inline.len() - done, &mut value);
-            } else {
-                inline
-                    .iter()
-                    .for_each(|values| record::put_value(bytes_at(values, row), &mut value));
+                None => {
+                    let values = (0..inline.len()).filter_map(at);
+                    record::put_values(values, inline.len(), &mut value);
+                }
             }
             records.push(&key, ordinal, &value);
 

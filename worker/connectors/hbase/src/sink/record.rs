@@ -3,11 +3,12 @@
 //!
 //! ```text
 //! row record    key:    route
-//!               value:  stamp | { length + 1, or 0 for NULL (varint) | value } for each column of the other families
+//!               value:  stamp | an entry for each column of the other families, or for a run of them
 //! cell record   key:    route | family's position (2) | qualifier, escaped | with `_timestamp`, its complement (8)
 //!               value:  stamp | value
 //!
 //! route         the row key, escaped
+//! entry         length + 1 (varint) | value        0 for NULL        80 00 for unset        81 00 | count (varint) for NULLs
 //! stamp         flags (1) | timestamp (8) | TTL (8) | turn (8), each only if its flag is set
 //! ```
 
@@ -17,6 +18,8 @@ pub use bulkload_connector::escape::{escape, escaped_prefix, unescape};
 pub const SWEEP: &[u8] = &[];
 /// In place of a value: reads as NULL, but leaves the column alone even with `nulls: delete`.
 pub const UNSET: &[u8] = &[0x80, 0];
+const NULLS: &[u8] = &[0x81, 0];
+const FEWEST_NULLS: usize = 8;
 const DELETE: u8 = 1;
 const HAS_TIMESTAMP: u8 = 2;
 const HAS_TTL: u8 = 4;
@@ -73,31 +76,85 @@ impl Stamp {
     }
 }
 
+/// Appends the entries of so many columns, given those that are not NULL, in order.
+#[inline]
+pub fn put_values<'a>(
+    values: impl Iterator<Item = (usize, &'a [u8])>,
+    columns: usize,
+    out: &mut Vec<u8>,
+) {
+    let mut done = 0;
+    for (column, value) in values {
+        put_nulls(column - done, out);
+        put_value(Some(value), out);
+        done = column + 1;
+    }
+    put_nulls(columns - done, out);
+}
+
 #[inline]
 pub fn put_value(value: Option<&[u8]>, out: &mut Vec<u8>) {
-    let mut length = value.map_or(0, |value| value.len() + 1);
-    while length >= 0x80 {
-        out.push(length as u8 | 0x80);
-        length >>= 7;
-    }
-    out.push(length as u8);
+    put_varint(value.map_or(0, |value| value.len() + 1), out);
     out.extend_from_slice(value.unwrap_or_default());
 }
 
-pub fn put_nulls(count: usize, out: &mut Vec<u8>) {
-    out.resize(out.len() + count, 0);
+#[inline]
+fn put_nulls(count: usize, out: &mut Vec<u8>) {
+    if count < FEWEST_NULLS {
+        (0..count).for_each(|_| out.push(0));
+    } else {
+        out.extend_from_slice(NULLS);
+        put_varint(count, out);
+    }
+}
+
+/// What a row record's entries write, each with its column: the values, and the NULLs too if those delete.
+#[inline]
+pub fn writes(
+    mut entries: &[u8],
+    nulls_delete: bool,
+) -> impl Iterator<Item = (usize, Option<&[u8]>)> {
+    let (mut column, mut nulls) = (0, 0..0);
+    std::iter::from_fn(move || {
+        loop {
+            if nulls_delete && let Some(null) = nulls.next() {
+                return Some((null, None));
+            } else if entries.is_empty() {
+                return None;
+            } else if let Some(rest) = entries.strip_prefix(UNSET) {
+                (entries, column) = (rest, column + 1);
+            } else if let Some(rest) = entries.strip_prefix(NULLS) {
+                entries = rest;
+                nulls = column..column + take_varint(&mut entries);
+                column = nulls.end;
+            } else {
+                column += 1;
+                match take_varint(&mut entries).checked_sub(1) {
+                    Some(length) => return Some((column - 1, entries.split_off(..length))),
+                    None => nulls = column - 1..column,
+                }
+            }
+        }
+    })
 }
 
 #[inline]
-pub fn take_value<'a>(values: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (mut length, mut shift) = (0, 0);
+fn put_varint(mut number: usize, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+#[inline]
+fn take_varint(bytes: &mut &[u8]) -> usize {
+    let (mut number, mut shift) = (0, 0);
     loop {
-        let byte = *values
-            .split_off_first()
-            .expect("a row record has every column");
-        length |= usize::from(byte & 0x7F) << shift;
+        let byte = *bytes.split_off_first().expect("a varint has an end");
+        number |= usize::from(byte & 0x7F) << shift;
         if byte < 0x80 {
-            return values.split_off(..length.checked_sub(1)?);
+            return number;
         }
         shift += 7;
     }
@@ -142,15 +199,20 @@ mod tests {
             ttl: None,
             turn: Some(7),
         };
-        let values = [None, Some(&[][..]), Some(&[9; 127]), Some(&[1; 20_000])];
+        let values: [(usize, &[u8]); 4] =
+            [(1, &[]), (9, &[9; 127]), (18, &[1; 20_000]), (300, &[0])];
         let mut bytes = Vec::new();
         stamp.put(&mut bytes);
-        values
-            .iter()
-            .for_each(|&value| put_value(value, &mut bytes));
-        let mut rest = bytes.as_slice();
-        assert_eq!(Stamp::take(&mut rest), stamp);
-        assert_eq!(values.map(|_| take_value(&mut rest)), values);
-        assert!(rest.is_empty());
+        put_values(values.into_iter(), 310, &mut bytes);
+        bytes.extend(UNSET);
+        put_value(None, &mut bytes);
+        let mut entries = bytes.as_slice();
+        assert_eq!(Stamp::take(&mut entries), stamp);
+        assert!(writes(entries, false).eq(values.map(|(column, value)| (column, Some(value)))));
+        let value_of = |column| Some(values.iter().find(|it| it.0 == column)?.1);
+        let all = (0..310)
+            .chain([311])
+            .map(|column| (column, value_of(column)));
+        assert!(writes(entries, true).eq(all));
     }
 }

@@ -87,11 +87,8 @@ impl Timeline for HBaseTimeline<'_> {
             Some(name) => visit(&name, stamp.delete),
             None if stamp.delete => {}
             None => {
-                for name in &self.inline {
-                    let is_null = record::take_value(&mut values).is_none();
-                    if !is_null || self.layout.nulls_delete {
-                        visit(name, is_null);
-                    }
+                for (column, value) in record::writes(values, self.layout.nulls_delete) {
+                    visit(&self.inline[column], value.is_none());
                 }
             }
         }
@@ -116,10 +113,11 @@ impl Timeline for HBaseTimeline<'_> {
             out.extend_from_slice(values);
             return Ok(hidden.is_empty());
         }
-        for name in &self.inline {
-            match record::take_value(&mut values) {
-                _ if hidden.contains(name) => out.extend_from_slice(record::UNSET),
-                value => record::put_value(value, out),
+        let mut writes = record::writes(values, true).peekable();
+        for (column, name) in self.inline.iter().enumerate() {
+            match writes.next_if(|(own, _)| *own == column) {
+                Some((_, value)) if !hidden.contains(name) => record::put_value(value, out),
+                _ => out.extend_from_slice(record::UNSET),
             }
         }
         Ok(true)

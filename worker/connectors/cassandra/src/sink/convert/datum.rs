@@ -135,7 +135,8 @@ impl Reader {
         let values = match array.data_type() {
             Null => Values::Null,
             Boolean => Values::Boolean(array.as_boolean().clone()),
-            Int8 | Int16 | Int32 | Int64 | UInt8 | UInt16 | UInt32 => Values::Signed(longs()?),
+            Int64 => Values::Signed(array.as_primitive::<Int64Type>().values().clone()),
+            Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32 => Values::Signed(longs()?),
             UInt64 => Values::Unsigned(array.as_primitive::<UInt64Type>().values().clone()),
             Float16 | Float32 => Values::Float(
                 cast(&Float32)?

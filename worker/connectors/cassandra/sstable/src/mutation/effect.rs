@@ -82,7 +82,7 @@ impl<'a> Effect<'a> {
                 stamp,
                 ..Tally::default()
             },
-            vec![false; self.columns.len()],
+            Vec::new(),
         );
         let (mut cells, mut columns) = (Vec::new(), Vec::new());
         self.each_column(|index, mut bytes, tally| {
@@ -95,7 +95,7 @@ impl<'a> Effect<'a> {
                 self.epoch.put_deletion(&mut cells, write_time - 1);
             }
             cells.extend_from_slice(bytes);
-            present[index] = true;
+            present.push(index);
             total.columns += 1;
             total.live_cells += tally.live_cells;
             total.tombstones += tally.tombstones;
@@ -103,7 +103,7 @@ impl<'a> Effect<'a> {
             Ok(())
         })?;
         if !self.is_delete() {
-            put_subset(&mut columns, &present);
+            put_subset(&mut columns, &present, self.columns.len());
             columns.append(&mut cells);
         }
         let start = out.len();

@@ -110,7 +110,7 @@ impl<'a> Encoder<'a> {
             first,
             nulls_delete,
             shapes: columns.iter().map(Shape::of).collect(),
-            present: vec![false; columns.len()],
+            present: Vec::new(),
             bytes: Vec::new(),
             whole: Vec::new(),
         };
@@ -361,7 +361,7 @@ struct Columns<'a> {
     first: usize,
     nulls_delete: bool,
     shapes: Vec<Shape>,
-    present: Vec<bool>,
+    present: Vec<usize>,
     /// The subset and the columns.
     bytes: Vec<u8>,
     whole: Vec<u8>,
@@ -377,6 +377,7 @@ impl Columns<'_> {
     ) -> Result<(Tally, bool), BadValue> {
         let (out, epoch) = (&mut self.bytes, &self.header.epoch);
         out.clear();
+        self.present.clear();
         let mut tally = Tally {
             stamp,
             ..Tally::default()
@@ -388,13 +389,11 @@ impl Columns<'_> {
             let (index, shape) = (next, self.shapes[next]);
             let filled = values.next_filled(self.first + index) - self.first;
             if filled > index && !self.nulls_delete {
-                next = filled.min(self.columns.len());
-                self.present[index..next].fill(false);
+                next = filled;
                 continue;
             }
             next += 1;
             if values.omits(self.first + index) {
-                self.present[index] = false;
                 continue;
             }
             let is_set;
@@ -448,12 +447,14 @@ impl Columns<'_> {
                 }
             }
             has_value |= is_set;
-            self.present[index] = is_set || self.nulls_delete;
-            tally.columns += u64::from(self.present[index]);
+            if is_set || self.nulls_delete {
+                self.present.push(index);
+            }
         }
+        tally.columns = self.present.len() as u64;
         if tally.columns < self.columns.len() as u64 {
             let columns_length = out.len();
-            put_subset(out, &self.present);
+            put_subset(out, &self.present, self.columns.len());
             out.rotate_left(columns_length);
         }
         Ok((tally, has_value))

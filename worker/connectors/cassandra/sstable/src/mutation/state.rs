@@ -97,12 +97,11 @@ impl<'a> State<'a> {
     /// A static row has no mark of its insert, so its cells carry their own stamps.
     pub fn row(&mut self, is_static: bool) -> io::Result<Row<'_>> {
         let inserted = self.inserted.filter(|_| !is_static);
-        self.present.clear();
-        self.present
-            .extend(self.winners.iter().map(|(winner, _)| winner.is_some()));
+        let columns = self.winners.len();
+        let present = Vec::from_iter((0..columns).filter(|&at| self.winners[at].0.is_some()));
         self.tallies.clear();
         self.bytes.clear();
-        put_subset(&mut self.bytes, &self.present);
+        put_subset(&mut self.bytes, &present, columns);
         for ((winner, bytes), column) in self.winners.iter().zip(self.columns) {
             let Some(winner) = winner else { continue };
             self.tallies.push(*winner);

@@ -135,27 +135,24 @@ pub(crate) fn read_clustering(
     Ok(values)
 }
 
-/// Appends nothing if every column is present.
+/// `present` are the positions, in order, of those of the header's `columns` that a row has. Appends nothing for all.
 #[inline]
-pub(crate) fn put_subset(out: &mut Vec<u8>, present: &[bool]) {
-    let missing = present.iter().filter(|present| !**present).count();
-    if missing == 0 {
+pub(crate) fn put_subset(out: &mut Vec<u8>, present: &[usize], columns: usize) {
+    if present.len() == columns {
         return;
     }
-    if present.len() <= MAX_MASKED_COLUMNS {
-        return put_vint(
-            out,
-            present
-                .iter()
-                .rev()
-                .fold(0, |mask, present| mask << 1 | u64::from(!present)),
-        );
+    if columns <= MAX_MASKED_COLUMNS {
+        let all = (1_u64 << columns) - 1;
+        return put_vint(out, present.iter().fold(all, |mask, at| mask ^ 1 << at));
     }
-    put_vint(out, missing as u64);
-    let listed = present.len() - missing < present.len() / 2;
-    (0..present.len())
-        .filter(|&index| present[index] == listed)
-        .for_each(|index| put_vint(out, index as u64));
+    put_vint(out, (columns - present.len()) as u64);
+    if present.len() < columns / 2 {
+        return present.iter().for_each(|&at| put_vint(out, at as u64));
+    }
+    let mut present = present.iter().peekable();
+    (0..columns)
+        .filter(|at| present.next_if_eq(&at).is_none())
+        .for_each(|at| put_vint(out, at as u64));
 }
 
 /// Fills `present` with a flag for each of the header's `columns`.

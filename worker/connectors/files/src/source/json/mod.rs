@@ -194,7 +194,7 @@ fn scan_line(bytes: &[u8], at: usize, ended: bool) -> Result<Step, String> {
 
 /// This many missing keys take the memory of one field of a nested value. A sparse batch needs the rows that this allows,
 /// since each column has a cost in each batch.
-const MISSING_PER_FIELD: usize = 4;
+const MISSING_PER_FIELD: usize = 8;
 
 pub struct Json {
     reading: Arc<Reading>,

@@ -285,12 +285,8 @@ impl<'a, F: Families> Merger<'a, F> {
             self.row.deleted = tick_before(timestamp);
         }
         let mut overlaps = deleted.is_some();
-        for slot in &mut self.slots {
-            let deletes = self.layout.nulls_delete && !values.starts_with(record::UNSET);
-            let value = record::take_value(&mut values);
-            if value.is_some() || deletes {
-                overlaps |= slot.apply(timestamp, stamp.ttl, value);
-            }
+        for (column, value) in record::writes(values, self.layout.nulls_delete) {
+            overlaps |= self.slots[column].apply(timestamp, stamp.ttl, value);
         }
         overlaps
     }
@@ -304,16 +300,15 @@ impl<'a, F: Families> Merger<'a, F> {
                 self.fold_first();
             } else {
                 let timestamp = stamp.timestamp.unwrap_or(self.layout.write_time);
-                for &(file, qualifier) in &self.inline {
-                    let deletes = self.layout.nulls_delete && !values.starts_with(record::UNSET);
-                    match record::take_value(&mut values) {
+                for (column, value) in record::writes(values, self.layout.nulls_delete) {
+                    let (file, qualifier) = self.inline[column];
+                    match value {
                         Some(value) => self
                             .families
                             .put(file, &self.row, qualifier, timestamp, value, stamp.ttl)?,
-                        None if deletes => self
+                        None => self
                             .families
                             .delete_column(file, &self.row, qualifier, timestamp)?,
-                        None => {}
                     }
                 }
             }
