@@ -221,6 +221,9 @@ pub struct PlannedTable {
     pub time_zone: String,
     /// Whether its SELECT reads a live table, whose cells may expire on the way, and are then counted and dropped.
     pub reads_live: bool,
+    /// Whether the run repairs it. Whatever the table's mode, a repair is written as a sync is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repair: bool,
 }
 
 /// Where a SELECT has `"_timestamp:column"` and `"_ttl:column"` for one column.
@@ -235,9 +238,19 @@ impl PlannedTable {
         T::deserialize(&self.definition).map_err(|error| Error::new(Reason::CorruptStaging, error))
     }
 
+    /// Whether the run deletes rows that are older than its write time.
+    pub fn sweeps(&self) -> bool {
+        self.is_repair || self.spec.mode != bulkload_crds::Mode::Upsert
+    }
+
+    /// Whether the run writes later than all before it, whatever its slot, and sends only differences.
+    pub fn is_forward(&self) -> bool {
+        self.is_repair || self.spec.mode == bulkload_crds::Mode::Sync
+    }
+
     /// Whether a copy with no `select` keeps this write time or TTL.
     pub fn takes_time(&self, name: &str) -> bool {
-        self.spec.mode == bulkload_crds::Mode::Upsert || !name.starts_with(TIMESTAMP_OF)
+        !self.sweeps() || !name.starts_with(TIMESTAMP_OF)
     }
 }
 

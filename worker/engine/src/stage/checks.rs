@@ -8,7 +8,7 @@ use bulkload_connector::{
     sink::{PlannedTable, Sink},
     source::{Demand, Pinned, Source, Split},
 };
-use bulkload_crds::{Mode, protocol::Action};
+use bulkload_crds::{Table, protocol::Action};
 use bulkload_sql::{Dataflow, Relation, Relations};
 use bulkload_storage::{Location, Object};
 use chrono::{DateTime, TimeDelta, Utc};
@@ -180,11 +180,7 @@ impl Sources {
 
     /// The table's SELECT, or the one that stands for none. That leaves out folder columns that the table lacks, and
     /// keeps a live table's write times and TTLs if the table takes them.
-    pub fn select(
-        &self,
-        table: &bulkload_crds::Table,
-        has_column: impl Fn(&str) -> bool,
-    ) -> Result<String> {
+    pub fn select(&self, table: &Table, has_column: impl Fn(&str) -> bool) -> Result<String> {
         if let Some(select) = &table.select {
             return Ok(select.clone());
         }
@@ -256,13 +252,14 @@ impl Described {
         let (sinks, mut tables) = (request.sinks()?, Vec::new());
         for (target, table, place) in request.tables() {
             let sink = &sinks[target];
+            let is_database = sink.clone().catalog().is_some();
             let asked = table
                 .write_time
                 .map(|time| ("`writeTime`", time))
                 .or(request.slot.map(|slot| ("the slot", slot)));
-            if let Some((field, time)) = asked.filter(|(_, time)| {
-                sink.clone().catalog().is_some() && *time > execution.started + CLOCK_SKEW
-            }) {
+            if let Some((field, time)) =
+                asked.filter(|(_, time)| is_database && *time > execution.started + CLOCK_SKEW)
+            {
                 let cause = format!(
                     "{field}, {time:?}, is in the future, and its cells would hide every write until then"
                 );
@@ -271,18 +268,18 @@ impl Described {
             let scratch = scratch
                 .filter(|_| sink.has_cluster())
                 .map(|scratch| scratch.child(tables.len()));
-            let mut spec = table.clone();
-            // Whatever the table's mode, a repair is written as a sync is.
-            if request.action == Action::Repair && sink.clone().catalog().is_some() {
-                (spec.mode, spec.write_time) = (Mode::Sync, None);
-            }
+            let is_repair = request.action == Action::Repair && is_database;
             tables.push(PlannedTable {
-                spec,
+                spec: Table {
+                    write_time: table.write_time.filter(|_| !is_repair),
+                    ..table.clone()
+                },
                 definition: sink.describe(table, scratch.as_ref()).await.at(place)?,
                 write_time: table.write_time.unwrap_or(execution.write_time),
                 started: execution.started,
                 time_zone: request.time_zone()?.name().into(),
                 reads_live: false,
+                is_repair,
             });
         }
         Ok(Self {

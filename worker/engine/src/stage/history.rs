@@ -133,17 +133,13 @@ pub fn origin(request: &Request, caller: &Caller<'_>, table: &bulkload_crds::Tab
 pub async fn skip(
     (request, caller): (&Request, &Caller<'_>),
     (execution, input): (&Execution, &OnceCell<Option<String>>),
-    PlannedTable {
-        spec: table,
-        write_time,
-        ..
-    }: &PlannedTable,
+    table: &PlannedTable,
     ledger: &Ledger,
 ) -> Result<Option<Skip>> {
-    let later = match table.mode {
-        Mode::Upsert => None,
-        Mode::Replace => ledger.later_replace(*write_time),
-        Mode::Sync => ledger.later_slot(execution.as_of()),
+    let later = match table.spec.mode {
+        _ if table.is_forward() => ledger.later_slot(execution.as_of()),
+        Mode::Replace => ledger.later_replace(table.write_time),
+        _ => None,
     };
     if let Some(later) = later.filter(|_| !request.action.is_rollback()) {
         let cause =
@@ -156,7 +152,7 @@ pub async fn skip(
     if matches!(caller, Caller::Command { .. }) || request.action != Action::Load {
         return Ok(None);
     }
-    let origin = origin(request, caller, table);
+    let origin = origin(request, caller, &table.spec);
     let candidates = ledger.candidates(&request.name, request.slot, &origin.request);
     let has_same_rejects =
         |entry: &Entry| !entry.has_rejects || entry.origin.selects == origin.selects;
@@ -182,7 +178,7 @@ pub async fn skip(
 /// The table's entry, as far as plan knows it.
 fn planned_entry(context: &Context, table: usize) -> Entry {
     let (execution, plan) = (&context.plan.execution, &context.plan.tables[table]);
-    let (bound, mode) = (&context.tables[table], plan.table.spec.mode);
+    let bound = &context.tables[table];
     let restored = plan.restores.as_ref().map(|version| version.key.clone());
     Entry {
         action: context.request.action,
@@ -204,7 +200,7 @@ fn planned_entry(context: &Context, table: usize) -> Entry {
             execution.write_time
         },
         origin: plan.origin.clone(),
-        replaces: mode != Mode::Upsert,
+        replaces: plan.table.sweeps(),
         ..Entry::default()
     }
 }

@@ -340,7 +340,7 @@ fn follow_ledgers(
         .tables
         .iter()
         .zip(ledgers)
-        .filter(|(table, _)| table.spec.mode == Mode::Sync);
+        .filter(|(table, _)| table.is_forward());
     let earlier = Vec::from_iter(
         synced
             .flat_map(|(_, ledger)| ledger)
@@ -358,7 +358,7 @@ fn follow_ledgers(
         .fold(earliest, Ord::max);
     for (table, ledger) in described.tables.iter_mut().zip(ledgers) {
         let own = match ledger {
-            _ if table.spec.mode == Mode::Sync => forward,
+            _ if table.is_forward() => forward,
             Some(ledger) => ledger.write_time_for(execution.as_of(), execution.write_time),
             None => execution.write_time,
         };

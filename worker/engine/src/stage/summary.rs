@@ -2,7 +2,7 @@
 
 use bulkload_base::error::Result;
 use bulkload_connector::sink::{Detail, Loaded, NodeLoad, PlannedTable, Verified};
-use bulkload_crds::{Mode, Verify};
+use bulkload_crds::Verify;
 use itertools::Itertools;
 
 use super::{
@@ -182,7 +182,7 @@ pub async fn written(context: &Context, cut: &Cut) -> Result<Report> {
         report.notes.extend(
             distrust.map(|cause| format!("{name}: the live table was read, because {cause}")),
         );
-        if outrun > 0 && context.plan.tables[index].table.spec.mode == Mode::Sync {
+        if outrun > 0 && context.plan.tables[index].table.is_forward() {
             report.notes.push(format!(
                 "{name}: {outrun} rows have later writes, which stay"
             ));

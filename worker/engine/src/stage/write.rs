@@ -7,7 +7,6 @@ use bulkload_connector::{
     record::Records,
     sink::{LiveScan, Output, StoreFile, Times},
 };
-use bulkload_crds::Mode;
 use bulkload_shuffle::{Blocks, Merge, Slice, Sorter};
 use bulkload_storage::{
     Location, document,
@@ -243,7 +242,7 @@ fn write(context: &Context, cut: &Cut, number: usize, task: &WriteTask) -> Resul
         let traits = timeline.traits();
         // A sync is later than all its past.
         context.plan.loads
-            && plan.table.spec.mode != Mode::Sync
+            && !plan.table.is_forward()
             && (traits.times != Times::Run || traits.may_delete || !past.is_empty())
     });
     let mut reconciler = timeline

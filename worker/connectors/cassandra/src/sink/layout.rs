@@ -500,6 +500,7 @@ mod tests {
                 started,
                 time_zone: "UTC".into(),
                 reads_live: false,
+                is_repair: false,
             };
             let layout = CassandraLayout::new(
                 TableSchema::from_ddl(ddl, "ks").unwrap(),

@@ -14,7 +14,7 @@ use bulkload_connector::{
     sink::{BadValue, Detail, Layout, Output, PlannedTable, Resolver, Timeline, Written},
     sparse::filled_columns,
 };
-use bulkload_crds::{Mode, Nulls, OnDuplicate};
+use bulkload_crds::{Nulls, OnDuplicate};
 use bulkload_hbase_client::TableName;
 use bulkload_hfile::{MAX_CELL_BYTES, MAX_ROW_BYTES};
 use bulkload_values::private;
@@ -53,11 +53,7 @@ pub struct HBaseLayout {
 
 impl HBaseLayout {
     pub fn new(table: &PlannedTable, schema: &Schema) -> Result<Self> {
-        let columns = Columns::new(
-            table.definition::<Definition>()?,
-            schema,
-            table.spec.mode != Mode::Upsert,
-        )?;
+        let columns = Columns::new(table.definition::<Definition>()?, schema, table.sweeps())?;
         let (write_time, started) = (
             table.write_time.timestamp_millis(),
             table.started.timestamp_millis(),

@@ -43,7 +43,7 @@ use bulkload_connector::{
         Sink, TableIdentity, Throttle, Transport, TypeMeaning, Verified, definition_notes,
     },
 };
-use bulkload_crds::{HBase, LoadSettings, Mode, Table, Verify};
+use bulkload_crds::{HBase, LoadSettings, Table, Verify};
 use bulkload_hbase_client as client;
 use bulkload_hbase_client::{Client, Discovery, Security, TableName};
 use bulkload_hfile as hfile;
@@ -238,9 +238,7 @@ impl Sink for HBaseSink {
 
     fn layout(&self, table: &PlannedTable, columns: &Schema) -> Result<Arc<dyn Layout>> {
         let layout = HBaseLayout::new(table, columns)?;
-        let deletes = layout.nulls_delete
-            || layout.columns.delete.is_some()
-            || table.spec.mode != Mode::Upsert;
+        let deletes = layout.nulls_delete || layout.columns.delete.is_some() || table.sweeps();
         if deletes && table.definition::<Definition>()?.has_labels {
             return Err(connect::labels_error(
                 "a loaded delete leaves the cells that have one",

@@ -55,6 +55,7 @@ fn merged(mut spec: Value, versions: u32, writes: &[&str]) -> Result<String> {
         started: now,
         time_zone: "UTC".into(),
         reads_live: false,
+        is_repair: false,
     };
     let layout = HBaseLayout::new(&table, &rows.schema())?;
     assert_eq!(layout.columns.has_wide_family(), versions > 1);
