@@ -15,7 +15,7 @@ use super::estimate::estimate;
 pub async fn check(mut request: Request) -> Result<String> {
     // The estimate is for Kubernetes.
     request.budget = Budget::pod(&request.spec.workers)?;
-    let staging = request.staging().await.map_err(plan::early)?;
+    let staging = request.staging().await.map_err(plan::fail_fast)?;
     let checked = async {
         let execution = Execution::after(
             staging.latest(request.slot).await?.as_ref(),
@@ -25,7 +25,7 @@ pub async fn check(mut request: Request) -> Result<String> {
         let loads = request.sinks()?.iter().any(|sink| sink.has_cluster());
         plan::check(&request, &staging, &execution, loads, false).await
     };
-    let checked = checked.await.map_err(plan::early)?;
+    let checked = checked.await.map_err(plan::fail_fast)?;
 
     let mut lines = Vec::new();
     for (source, relation) in checked.sources.catalog.relations.iter().enumerate() {

@@ -57,7 +57,7 @@ pub async fn count(arguments: CountArguments) -> Result<String> {
     let input = BuiltIn
         .source(&source, &Surroundings::now(&Access::local(".")))
         .await?;
-    let rows = input.count().await.map_err(plan::early)?;
+    let rows = input.count().await.map_err(plan::fail_fast)?;
     Ok(if json {
         format!("{}\n", serde_json::json!({"table": table, "rows": rows}))
     } else {

@@ -145,7 +145,7 @@ async fn pin(source: &SourceSpec, access: &Access) -> Result<Pinned> {
         .await?
         .pin()
         .await
-        .map_err(plan::early)?
+        .map_err(plan::fail_fast)?
         .0)
 }
 

@@ -39,7 +39,7 @@ pub async fn preview(request: Request, limit: u64, json: bool) -> Result<String>
     let execution = Execution::after(None, request.slot, Utc::now());
     let sources = Sources::pin(&request, execution.started, false)
         .await
-        .map_err(plan::early)?;
+        .map_err(plan::fail_fast)?;
     let shown = |table| {
         Arc::new(Shown {
             table,

@@ -13,9 +13,10 @@ use bulkload_engine::{
     stage::{
         Context, Progress, Request, Share,
         checkpoint::Checkpoint,
-        failure, finish, perform, plan,
+        failure, finish,
+        leftovers::Lease,
+        perform, plan,
         plan::{Caller, Planned},
-        sweep::Lease,
     },
 };
 use chrono::Utc;

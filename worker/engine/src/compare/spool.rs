@@ -58,9 +58,8 @@ impl Spool {
         while let Some(spill) = self.spills.front_mut() {
             match spill.next() {
                 Some(spilled) => {
-                    return spilled
-                        .map(|spilled| *block = spilled.into())
-                        .map(|()| true);
+                    *block = spilled?.into();
+                    return Ok(true);
                 }
                 None => drop(self.spills.pop_front()),
             }

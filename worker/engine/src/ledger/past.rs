@@ -46,10 +46,12 @@ pub struct Past {
 impl Past {
     /// `own` is the execution's entry so far, and `span` holds its write times. The marks go to `path` in `root`.
     pub async fn new(
-        (staging, ledger): (&Staging, Ledger),
+        staging: &Staging,
+        ledger: Ledger,
         own: &Entry,
         span: Span,
-        (root, path): (&Location, String),
+        root: &Location,
+        path: String,
     ) -> Result<Self> {
         let last = ledger.entries.iter().rposition(|entry| entry.loads > 0);
         let repeated = last.filter(|&last| ledger.entries[last].has_same_rows_as(own));
@@ -187,14 +189,10 @@ impl Past {
             {
                 return changed(format!("{entry} loaded older rows"));
             }
-            let overlaps = entry
-                .span
-                .zip(own.span)
-                .is_some_and(|(one, other)| one.overlaps(&other));
             // Slots that share a fixed `writeTime` list no puts, and have no order to keep.
             let is_same_log = entry.bulk_load == own.bulk_load
                 && (entry.puts.is_some() || entry.deletes.is_some());
-            if is_new && overlaps && is_same_log && entry.slot != own.slot {
+            if is_new && entry.overlaps(own) && is_same_log && entry.slot != own.slot {
                 return changed(format!("{entry} loaded changes with the same write times"));
             }
             let Some((deletes, earliest)) = entry.deletes.zip(earliest_put) else {

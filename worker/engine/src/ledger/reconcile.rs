@@ -115,8 +115,8 @@ pub struct Reconciler<'a> {
     earlier: Vec<Mark>,
     /// None of them bears on a change from this time on.
     earlier_end: i64,
-    own: Vec<Mark>,
-    most_own: usize,
+    deletes: Vec<Mark>,
+    most_deletes: usize,
     puts: Vec<Mark>,
     most_puts: usize,
     /// No put from this time on is among the earliest.
@@ -154,9 +154,9 @@ impl<'a> Reconciler<'a> {
                 .max()
                 .unwrap_or(i64::MIN),
             earlier,
-            own: Vec::new(),
+            deletes: Vec::new(),
             // Deletes may crowd in a few tasks, so each gets more than its share.
-            most_own: (MAX_DELETES as usize * 8 / tasks).min(MAX_DELETES as usize),
+            most_deletes: (MAX_DELETES as usize * 8 / tasks).min(MAX_DELETES as usize),
             puts: Vec::new(),
             most_puts: (MAX_PUTS * 8 / tasks).min(MAX_PUTS),
             puts_end: if timeline.traits().times == Times::Row {
@@ -190,7 +190,7 @@ impl<'a> Reconciler<'a> {
             ..
         } = &mut self.changes;
         for (marks, kind, files) in [
-            (self.own, "deletes", delete_files),
+            (self.deletes, "deletes", delete_files),
             (self.puts, "puts", put_files),
         ] {
             if !marks.is_empty() {
@@ -225,12 +225,11 @@ impl<'a> Reconciler<'a> {
                 None => return Ok(false),
             }
         }
-        if let Some(&(after, earliest)) = self.postponed.get(&time).filter(|_| self.row == row) {
-            written = written.max(if record.place() > after {
-                earliest
-            } else {
-                written
-            });
+        if let Some(&(after, earliest)) = self.postponed.get(&time)
+            && self.row == row
+            && record.place() > after
+        {
+            written = written.max(earliest);
         }
         let is_outranked = |put: Mark| put.outranks(time, record.order);
         if (store.tick..self.earlier_end).contains(&time)
@@ -252,7 +251,7 @@ impl<'a> Reconciler<'a> {
         self.changes.span = Span::union(self.changes.span, Some(Span::at(time)));
         let (rank, next) = ((time, record.order), written.max(time) + store.tick);
         if change.deletes {
-            self.note(Mark::new(Subject::Row(row), rank, next));
+            self.note_delete(Mark::new(Subject::Row(row), rank, next));
             // The merger would step the marker back for a put that follows, and so spare an earlier load's cells.
             if store.later_wins && loads > 0 {
                 self.postpone(row, time, (record.place(), next));
@@ -268,7 +267,7 @@ impl<'a> Reconciler<'a> {
             self.note_put(row, &change, rank);
         }
         if written > time + lead {
-            self.note(Mark::new(
+            self.note_delete(Mark::new(
                 Subject::Postponed(row, time),
                 rank,
                 if store.later_wins { written } else { next },
@@ -282,9 +281,9 @@ impl<'a> Reconciler<'a> {
             self.timeline.columns(record, &mut |column, clears| {
                 cleared.extend(clears.then(|| column.to_vec()))
             })?;
-            cleared
-                .iter()
-                .for_each(|column| self.note(Mark::new(Subject::Column(row, column), rank, next)));
+            cleared.iter().for_each(|column| {
+                self.note_delete(Mark::new(Subject::Column(row, column), rank, next))
+            });
         }
         Ok(true)
     }
@@ -371,13 +370,13 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    fn note(&mut self, delete: Mark) {
+    fn note_delete(&mut self, delete: Mark) {
         self.changes.latest_delete = self.changes.latest_delete.max(Some(delete.time));
-        if self.own.len() == self.most_own {
-            (self.own, self.changes.has_unlisted_deletes) = (Vec::new(), true);
+        if self.deletes.len() == self.most_deletes {
+            (self.deletes, self.changes.has_unlisted_deletes) = (Vec::new(), true);
         }
         if !self.changes.has_unlisted_deletes {
-            self.own.push(delete);
+            self.deletes.push(delete);
         }
     }
 }

@@ -67,31 +67,20 @@ impl fmt::Display for Report {
         )?;
 
         for table in &self.tables {
-            let TableReport {
-                name,
-                deleted,
-                expired,
-                superseded,
-                path,
-                ..
-            } = table;
-            let deleted = match (table.added, table.changed, table.unchanged) {
-                (Some(added), Some(changed), Some(unchanged)) => {
-                    let [added, changed, deleted, unchanged] =
-                        [added, changed, *deleted, unchanged].map(count);
-                    let tense = if table.outcome == Outcome::Compared {
-                        "would be "
-                    } else {
-                        ""
-                    };
-                    writeln!(
-                        out,
-                        "{name}: {added} rows {tense}added, {changed} changed, {deleted} deleted, {unchanged} unchanged"
-                    )?;
-                    &0
-                }
-                _ => deleted,
-            };
+            let (name, mut deleted) = (&table.name, table.deleted);
+            if let Some(counts) = table.comparison() {
+                let [added, gone, changed, unchanged] = counts.map(count);
+                let tense = match table.outcome {
+                    Outcome::Compared => "would be ",
+                    _ => "",
+                };
+                writeln!(
+                    out,
+                    "{name}: {added} rows {tense}added, {changed} changed, {gone} deleted, {unchanged} unchanged"
+                )?;
+                // That line has said it.
+                deleted = 0;
+            }
             if !table.versions.is_empty() {
                 writeln!(
                     out,
@@ -101,14 +90,15 @@ impl fmt::Display for Report {
             }
             let fates = [
                 (deleted, "rows deleted"),
-                (expired, "cells expired"),
-                (superseded, "cells superseded"),
+                (table.expired, "cells expired"),
+                (table.superseded, "cells superseded"),
             ];
-            for (&number, fate) in fates.into_iter().filter(|(number, _)| **number > 0) {
+            for (number, fate) in fates.into_iter().filter(|(number, _)| *number > 0) {
                 writeln!(out, "{name}: {} {fate}", count(number))?;
             }
-            path.iter()
-                .try_for_each(|path| writeln!(out, "{name}: files in {path}"))?;
+            if let Some(path) = &table.path {
+                writeln!(out, "{name}: files in {path}")?;
+            }
         }
         self.notes
             .iter()
@@ -119,12 +109,19 @@ impl fmt::Display for Report {
     }
 }
 
+impl TableReport {
+    /// Its added, deleted, changed and unchanged rows, if the run compared their values.
+    fn comparison(&self) -> Option<[u64; 4]> {
+        Some([self.added?, self.deleted, self.changed?, self.unchanged?])
+    }
+}
+
 impl Report {
     /// Each compared table, with its rows that are missing, extra, different and the same.
     pub fn diff_counts(&self) -> impl Iterator<Item = (&TableReport, [u64; 4])> {
         self.tables
             .iter()
-            .filter_map(|it| Some((it, [it.added?, it.deleted, it.changed?, it.unchanged?])))
+            .filter_map(|it| Some((it, it.comparison()?)))
     }
 
     pub fn diff_text(&self) -> String {

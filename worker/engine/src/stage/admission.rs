@@ -45,7 +45,8 @@ impl Admission {
 
     pub async fn obtain(
         context: &Context,
-        (cut, checkpoint): (&Cut, &Checkpoint),
+        cut: &Cut,
+        checkpoint: &Checkpoint,
         limits: &[Limits],
         ledgers: Vec<String>,
     ) -> Result<Self> {

@@ -36,8 +36,8 @@ impl Baseline {
         let (Some(ledger), Some(comparison)) = (ledger, context.tables[table].comparison) else {
             return Ok(Default::default());
         };
-        let is_whole = |entry: &Entry| entry.replaces && entry.is_finished;
-        let recent = &ledger.entries[ledger.entries.iter().rposition(is_whole).unwrap_or(0)..];
+        let replaced = ledger.entries.iter().rposition(Entry::has_replaced);
+        let recent = &ledger.entries[replaced.unwrap_or(0)..];
         let mut baseline = Self {
             may_expire: recent.iter().any(|entry| entry.has_ttls),
             is_first: ledger.entries.is_empty(),
@@ -62,13 +62,8 @@ impl Baseline {
                 None => "its last version is gone".into(),
                 Some(version) => match read_back(context, table, &version).await? {
                     Some(sampled) => {
-                        return Ok((
-                            Self {
-                                sampled,
-                                ..baseline
-                            },
-                            Some(version),
-                        ));
+                        baseline.sampled = sampled;
+                        return Ok((baseline, Some(version)));
                     }
                     None => "a sample of its rows differs from its last version".to_owned(),
                 },

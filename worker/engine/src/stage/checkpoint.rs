@@ -1,4 +1,4 @@
-//! The step between write and load.
+//! The step between write and load: adds up each table's books, and applies its guards.
 
 use bulkload_base::error::{At, Error, Result};
 use bulkload_crds::{Mode, protocol::Action};
@@ -29,11 +29,11 @@ pub struct TableBooks {
     pub expired: u64,
     #[serde(rename = "replaced")]
     pub tally: Tally,
-    /// The first.
+    /// The first few.
     pub differences: Vec<Difference>,
     /// See [`write::WriteManifest::met_damage`].
     pub met_damage: bool,
-    /// That of the new version.
+    /// See [`crate::version::Summary::content`].
     pub content: u64,
     pub files: u64,
     pub bytes: u64,
@@ -46,6 +46,34 @@ pub struct TableBooks {
 }
 
 impl TableBooks {
+    fn add(&mut self, task: write::WriteManifest) {
+        if let Some(changes) = task.changes {
+            self.changes.get_or_insert_default().add(changes);
+        }
+        self.mapped += task.mapped;
+        self.written += task.written;
+        self.merged += task.merged;
+        self.expired += task.expired;
+        self.tally += task.tally;
+        self.met_damage |= task.met_damage;
+        let content = task.part.map_or(0, |part| part.content);
+        self.content = self.content.wrapping_add(content);
+        self.differences.extend(task.differences);
+        self.differences.truncate(SHOWN_DIFFERENCES);
+        self.files += task.files.len() as u64;
+        self.bytes += task.files.iter().map(|(_, file)| file.bytes).sum::<u64>();
+    }
+
+    fn check_balance(&self) -> Result<()> {
+        let (mapped, written, merged) = (self.mapped, self.written, self.merged);
+        if mapped == written + merged {
+            return Ok(());
+        }
+        Err(Error::internal(format!(
+            "the books do not balance: {mapped} mapped, {written} written, {merged} merged"
+        )))
+    }
+
     /// The `rows` of `expect`.
     pub fn row_count(&self, table: &BoundTable) -> u64 {
         if table.is_replaced() {
@@ -102,60 +130,20 @@ impl Checkpoint {
         let mut manifests = write::manifests(&context.root, (0..cut.write_tasks.count()).collect());
         let mut digests = vec![0_u64; tables.len()];
         while let Some(manifest) = manifests.try_next().await? {
-            let books = &mut tables[manifest.table];
             digests[manifest.table] = digests[manifest.table].wrapping_add(manifest.digest);
-            manifest
-                .changes
-                .into_iter()
-                .for_each(|changes| books.changes.get_or_insert_default().add(changes));
-            books.mapped += manifest.mapped;
-            books.written += manifest.written;
-            books.merged += manifest.merged;
-            books.expired += manifest.expired;
-            books.tally += manifest.tally;
-            books.met_damage |= manifest.met_damage;
-            books.content = books
-                .content
-                .wrapping_add(manifest.part.map_or(0, |part| part.content));
-            books.differences.extend(manifest.differences);
-            books.differences.truncate(SHOWN_DIFFERENCES);
-            books.files += manifest.files.len() as u64;
-            books.bytes += manifest
-                .files
-                .iter()
-                .map(|(_, file)| file.bytes)
-                .sum::<u64>();
+            tables[manifest.table].add(manifest);
         }
-        for (
-            TableBooks {
-                mapped,
-                written,
-                merged,
-                ..
-            },
-            table,
-        ) in tables.iter().zip(&context.tables)
-        {
-            if *mapped != written + merged {
-                let cause = format!(
-                    "the books do not balance: {mapped} mapped, {written} written, {merged} merged"
-                );
-                return Err(Error::internal(cause).at(&table.place));
-            }
+        for (books, table) in tables.iter().zip(&context.tables) {
+            books.check_balance().at(&table.place)?;
         }
         for (index, (books, plan)) in tables.iter_mut().zip(&context.plan.tables).enumerate() {
+            let spec = &plan.table.spec;
             // A record does not say which columns its values are for.
-            let (spec, columns) = (
-                &plan.table.spec,
-                context.tables[index]
-                    .layout
-                    .encodings()
-                    .into_iter()
-                    .sorted(),
-            );
+            let mut columns = context.tables[index].layout.encodings();
+            columns.sort();
             let rows = serde_json::json!([
                 digests[index],
-                columns.collect_vec(),
+                columns,
                 spec.mode,
                 spec.nulls,
                 spec.write_time

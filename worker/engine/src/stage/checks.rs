@@ -46,41 +46,23 @@ impl Sources {
         let inputs = request.inputs(started).await?;
         let (mut all_pinned, mut all_objects, mut relations) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (source, input)) in request.spec.sources.iter().zip(&inputs).enumerate() {
-            let pin = async {
-                if wait {
-                    input.wait().await?;
-                }
-                let (pinned, objects) = input.pin().await?;
-                let lookup = match source.lookup {
-                    true => Some(
-                        lookup::read(
-                            &source.name,
-                            input,
-                            &pinned,
-                            objects.as_deref().unwrap_or_default(),
-                        )
-                        .await?,
-                    ),
-                    false => None,
-                };
-                let (name, schema, untyped) = (
-                    source.name.clone(),
-                    pinned.schema.clone(),
-                    pinned.untyped.clone(),
-                );
-                Ok::<_, Error>((
-                    Relation {
-                        name,
-                        schema,
-                        lookup,
-                        untyped,
-                    },
-                    pinned,
-                    objects,
-                ))
-            };
-            let (relation, pinned, objects) = pin.await.at(request.source_place(index))?;
-            relations.push(relation);
+            let place = request.source_place(index);
+            if wait {
+                input.wait().await.at(&place)?;
+            }
+            let (pinned, objects) = input.pin().await.at(&place)?;
+            let mut lookup = None;
+            if source.lookup {
+                let objects = objects.as_deref().unwrap_or_default();
+                let rows = lookup::read(&source.name, input, &pinned, objects).await;
+                lookup = Some(rows.at(&place)?);
+            }
+            relations.push(Relation {
+                name: source.name.clone(),
+                schema: pinned.schema.clone(),
+                lookup,
+                untyped: pinned.untyped.clone(),
+            });
             all_pinned.push(pinned);
             all_objects.push(objects);
         }

@@ -9,12 +9,11 @@ use itertools::Itertools;
 use super::{
     BoundTable, Context,
     admission::Admission,
+    checkpoint::Checkpoint,
     cut::Cut,
     history,
-    plan::COMMAND_IDENTITY,
-    summary, sweep,
-    sweep::{Lease, remove},
-    write,
+    leftovers::{self, Lease, remove},
+    summary, write,
 };
 use crate::{
     ledger::Ledger,
@@ -28,7 +27,7 @@ pub async fn clean(context: &Context, cut: &Cut) -> Result<Report> {
     let mut report = summary::loaded(context, cut).await?;
     let key = &context.plan.execution.key;
     let admission: Admission = document::read(&Admission::location(&context.root)).await?;
-    commit_versions(context, cut, &report).await?;
+    commit_versions(context, cut).await?;
     let outrun = report
         .tables
         .iter()
@@ -44,57 +43,43 @@ pub async fn clean(context: &Context, cut: &Cut) -> Result<Report> {
                 context.versions(index).prune(&ledger, &table.spec).await?;
         }
     }
-    sweep::others(context, false).await?;
+    leftovers::remove_others(context, false).await?;
     context.request.remove_copies(Some(key)).await?;
     let receipt = document::commit(&context.staging.receipt(key), report).await?;
     remove(&context.staging, key).await?;
     Ok(receipt)
 }
 
-async fn commit_versions(context: &Context, cut: &Cut, report: &Report) -> Result<()> {
+async fn commit_versions(context: &Context, cut: &Cut) -> Result<()> {
     if !context.tables.iter().any(BoundTable::writes_version) {
         return Ok(());
     }
+    let execution = &context.plan.execution;
+    let checkpoint = Checkpoint::make(context, cut).await?;
     let manifests = write::manifests(&context.root, (0..cut.write_tasks.count()).collect());
     let parts = manifests.map_ok(|manifest| manifest.part.map(|part| (manifest.table, part)));
-    for (table, parts) in parts
-        .try_collect::<Vec<_>>()
-        .await?
-        .into_iter()
-        .flatten()
-        .into_group_map()
-    {
-        let (execution, bound, planned) = (
-            &context.plan.execution,
-            &context.tables[table],
-            &context.plan.tables[table].table,
-        );
+    let parts: Vec<_> = parts.try_collect().await?;
+    for (table, parts) in parts.into_iter().flatten().into_group_map() {
+        let versions = context.versions(table);
         // A repair that restores the current version makes no other.
         let ledger = Ledger::read(&context.staging, &cut.past(table).table).await?;
-        let mut own = ledger
-            .entries
-            .iter()
-            .filter(|entry| entry.key == execution.key);
-        if own.any(|entry| entry.version.as_ref() != Some(&execution.key)) {
-            context.versions(table).remove(&execution.key).await?;
+        let own = ledger.entries.iter().find(|it| it.key == execution.key);
+        if own.is_some_and(|entry| entry.version.as_ref() != Some(&execution.key)) {
+            versions.remove(&execution.key).await?;
             continue;
         }
+        let (bound, planned) = (&context.tables[table], &context.plan.tables[table].table);
         let summary = Summary {
-            content: parts
-                .iter()
-                .fold(0, |sum, part| part.content.wrapping_add(sum)),
             key: execution.key.clone(),
             name: planned.write_time,
             slot: execution.slot,
-            mapped: report.tables[table].mapped,
+            mapped: checkpoint.tables[table].mapped,
+            content: checkpoint.tables[table].content,
             columns: bound.mapping.query.schema.clone(),
             nulls: planned.spec.nulls,
             format: bound.layout.format(),
         };
-        context
-            .versions(table)
-            .commit(Version { summary, parts })
-            .await?;
+        versions.commit(Version { summary, parts }).await?;
     }
     Ok(())
 }
@@ -112,7 +97,7 @@ pub async fn compared(context: &Context, cut: &Cut) -> Result<Report> {
     {
         table.outcome = Outcome::Compared;
     }
-    if !execution.identity.starts_with(COMMAND_IDENTITY) {
+    if !execution.is_by_command() {
         if report.differs() {
             let folder = context.staging.rejects(&execution.key);
             folder
@@ -131,7 +116,7 @@ pub async fn compared(context: &Context, cut: &Cut) -> Result<Report> {
 /// Removes all that an execution has staged, if nothing can resume it.
 pub async fn discard(context: &Context) -> Result<()> {
     context.root.remove_folder().await?;
-    sweep::versions(context).await
+    leftovers::remove_versions(context).await
 }
 
 /// The receipt of an execution whose clean has begun, which this finishes.
@@ -148,12 +133,8 @@ pub async fn keep_files(context: &Context, cut: &Cut) -> Result<Report> {
     let mut report = summary::written(context, cut).await?;
     for (index, table) in report.tables.iter_mut().enumerate() {
         table.outcome = Outcome::Written;
-        table.path = Some(
-            context
-                .root
-                .child(write::unloaded_folder(context, index))
-                .to_string(),
-        );
+        let folder = context.root.child(write::unloaded_folder(context, index));
+        table.path = Some(folder.to_string());
     }
     let folders = ["scan", "rounds", "write", "lookups"].map(|name| context.root.child(name));
     try_join_all(folders.iter().map(Location::remove_folder)).await?;

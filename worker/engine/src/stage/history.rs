@@ -1,11 +1,11 @@
 //! What the stages ask of the tables' ledgers, and tell them.
 //!
-//! Plan leaves out a table that is loaded already or overtaken. Cut fixes the past that write fits the records to. Load
-//! checks under the lock that this past still holds, and enters the execution. Clean marks it as finished.
+//! Plan reads them. Cut fixes the past that write fits the records to. Load checks under the lock that this past still
+//! holds, and enters the execution. Clean marks it as finished.
 
 use std::sync::Arc;
 
-use bulkload_base::error::{At, Error, Result};
+use bulkload_base::error::{At, Result};
 use bulkload_connector::{
     reserved::TTL,
     sink::{PlannedTable, Sink},
@@ -14,42 +14,20 @@ use bulkload_crds::{BulkLoadSpec, Mode, Target, digest, protocol::Action};
 use bulkload_storage::names::attempt_name;
 use chrono::Utc;
 use futures::future::try_join_all;
-use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
 
 use super::{
     Context, Request,
     checkpoint::{Checkpoint, TableBooks},
     checks::Described,
     cut::Cut,
-    listing,
     plan::Caller,
 };
 use crate::{
-    compare::Tally,
     ledger::{
         Changes, Deletes, Entry, Ledger, MAX_DELETES, MAX_PUTS, MarkFile, Origin, Past, Puts, Span,
     },
-    report::Outcome,
-    staging::{Execution, Staging},
+    staging::Staging,
 };
-
-/// Why a table is not loaded.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Skip {
-    pub outcome: Outcome,
-    pub cause: String,
-}
-
-impl Skip {
-    pub fn loaded(by: impl std::fmt::Display) -> Self {
-        let cause = format!("{by} has loaded it already; to load it again, change `rerunToken`");
-        Self {
-            outcome: Outcome::AlreadyLoaded,
-            cause,
-        }
-    }
-}
 
 /// Each table's, where it has one.
 pub async fn ledgers(
@@ -129,52 +107,6 @@ pub fn origin(request: &Request, caller: &Caller<'_>, table: &bulkload_crds::Tab
     }
 }
 
-/// What the ledger alone says against loading a table. `input` keeps the input's digest for the next.
-pub async fn skip(
-    (request, caller): (&Request, &Caller<'_>),
-    (execution, input): (&Execution, &OnceCell<Option<String>>),
-    table: &PlannedTable,
-    ledger: &Ledger,
-) -> Result<Option<Skip>> {
-    let later = match table.spec.mode {
-        _ if table.is_forward() => ledger.later_slot(execution.as_of()),
-        Mode::Replace => ledger.later_replace(table.write_time),
-        _ => None,
-    };
-    if let Some(later) = later.filter(|_| !request.action.is_rollback()) {
-        let cause =
-            format!("nothing was loaded, because it was overtaken: {later} has replaced the table");
-        return Ok(Some(Skip {
-            outcome: Outcome::Overtaken,
-            cause,
-        }));
-    }
-    if matches!(caller, Caller::Command { .. }) || request.action != Action::Load {
-        return Ok(None);
-    }
-    let origin = origin(request, caller, &table.spec);
-    let candidates = ledger.candidates(&request.name, request.slot, &origin.request);
-    let has_same_rejects =
-        |entry: &Entry| !entry.has_rejects || entry.origin.selects == origin.selects;
-    for entry in candidates
-        .into_iter()
-        .filter(|entry| entry.origin.spec == origin.spec && has_same_rejects(entry))
-    {
-        // Under another name, the same spec may well be meant for new input.
-        let list = || async {
-            let listing = listing::now(request, execution.started).await?;
-            Ok::<_, Error>(listing::digest_of(&listing))
-        };
-        if entry.bulk_load == request.name
-            || (entry.origin.input.is_some()
-                && entry.origin.input == *input.get_or_try_init(list).await?)
-        {
-            return Ok(Some(Skip::loaded(entry)));
-        }
-    }
-    Ok(None)
-}
-
 /// The table's entry, as far as plan knows it.
 fn planned_entry(context: &Context, table: usize) -> Entry {
     let (execution, plan) = (&context.plan.execution, &context.plan.tables[table]);
@@ -234,17 +166,9 @@ pub async fn past(
     let Some(ledger) = ledger else {
         return Ok(Past::default());
     };
-    let (own, path) = (
-        planned_entry(context, table),
-        format!("past/{table}-{}", attempt_name()),
-    );
-    Past::new(
-        (&context.staging, ledger),
-        &own,
-        span,
-        (&context.root, path),
-    )
-    .await
+    let own = planned_entry(context, table);
+    let path = format!("past/{table}-{}", attempt_name());
+    Past::new(&context.staging, ledger, &own, span, &context.root, path).await
 }
 
 /// A table that may be loaded, and is yet to be entered in its ledger.
@@ -257,137 +181,20 @@ pub struct Cleared {
 
 /// Fails if the files would make a table wrong. The caller holds the lock.
 pub async fn clear(context: &Context, cut: &Cut, checkpoint: &Checkpoint) -> Result<Vec<Cleared>> {
-    let clear = async |table: usize, books: &TableBooks| {
-        let Some(ledger) = ledger(context, table).await? else {
-            return Ok(None);
-        };
-        let (plan, past) = (&context.plan.tables[table], cut.past(table));
-        let mut entry = Entry {
-            rows: books.rows.clone(),
-            row_count: Some(books.row_count(&context.tables[table])),
-            is_outrun: books.tally.newer > 0,
-            has_rejects: cut.rejected.count > 0,
-            ..planned_entry(context, table)
-        };
-        if entry.action == Action::Repair && entry.version.is_some() {
-            let current = context
-                .versions(table)
-                .list(&ledger)
-                .await?
-                .into_iter()
-                .next();
-            let same = current.filter(|current| current.content == books.content);
-            entry.version = same.map(|same| same.key).or(entry.version);
-        }
-        if books.is_repeat {
-            entry.replaces = false;
-            return Ok(Some(Cleared {
-                table,
-                ledger,
-                entry,
-                changes: Changes::default(),
-            }));
-        }
-        let write_time = plan.table.write_time.timestamp_micros();
-        let mut changes = books
-            .changes
-            .clone()
-            .unwrap_or_else(|| Changes::at(write_time));
-        // A repair of an `upsert` table does not stand for all of its past.
-        let Tally {
-            existing,
-            changed,
-            deleted,
-            ..
-        } = books.tally;
-        let swept = if context.tables[table].spec.mode == Mode::Upsert {
-            changed + deleted
-        } else {
-            existing
-        };
-        if swept > 0 {
-            changes.add(Changes {
-                latest_delete: Some(write_time - 1),
-                has_unlisted_deletes: true,
-                ..Changes::default()
-            });
-        }
-        let grace_seconds = ledger.table.grace_seconds;
-        entry.deletes = changes.latest_delete.map(|latest| Deletes {
-            latest,
-            file: None,
-            grace_seconds,
-        });
-        (entry.span, entry.loads) = (changes.span, u32::from(!past.repeats));
-        let is_checked = !context.request.spec.targets[plan.target]
-            .load
-            .allow_older_than_deletes;
-        past.check(
-            &ledger,
-            &entry,
-            changes.earliest_put.filter(|_| is_checked),
-            Utc::now(),
-        )?;
-        Ok::<_, Error>(Some(Cleared {
-            table,
-            ledger,
-            entry,
-            changes,
-        }))
-    };
     let all = checkpoint
         .tables
         .iter()
         .enumerate()
-        .map(async |(table, books)| clear(table, books).await.at(&context.tables[table].place));
+        .map(async |(table, books)| {
+            let cleared = Cleared::new(context, cut, table, books).await;
+            cleared.at(&context.tables[table].place)
+        });
     Ok(try_join_all(all).await?.into_iter().flatten().collect())
 }
 
 pub async fn enter(context: &Context, cleared: Vec<Cleared>) -> Result<()> {
-    let enter = async |Cleared {
-                           table,
-                           ledger,
-                           mut entry,
-                           changes,
-                       }| {
-        let is_new = ledger.entries.iter().all(|other| other.key != entry.key);
-        let join = async |files: Vec<(String, MarkFile)>, count: usize, path: String| {
-            let parts = Vec::from_iter(
-                files
-                    .into_iter()
-                    .map(|(path, file)| (context.root.child(path), file)),
-            );
-            let to = context.staging.ledger(&ledger.table.name).child(path);
-            if is_new && !parts.is_empty() {
-                MarkFile::join(parts, count, to).await.map(Some)
-            } else {
-                Ok(None)
-            }
-        };
-        let deletes = join(
-            changes.delete_files,
-            MAX_DELETES as usize,
-            entry.deletes_path(),
-        )
-        .await?;
-        entry
-            .deletes
-            .iter_mut()
-            .for_each(|all| all.file = deletes.map(|(file, _)| file));
-        let (puts, has_order) = (
-            join(changes.put_files, MAX_PUTS, entry.puts_path()).await?,
-            context.tables[table].packs_order,
-        );
-        entry.puts = puts.map(|(file, latest)| Puts {
-            latest,
-            file,
-            has_order,
-        });
-        Ledger::begin(&context.staging, &ledger.table, &entry)
-            .await
-            .at(&context.tables[table].place)
-    };
-    try_join_all(cleared.into_iter().map(enter)).await.map(drop)
+    let all = cleared.into_iter().map(|table| table.enter(context));
+    try_join_all(all).await.map(drop)
 }
 
 /// Both are ledgers' names. `outrun` are those whose verification found later writes.
@@ -403,7 +210,110 @@ pub async fn finish(context: &Context, tables: &[String], outrun: &[&String]) ->
 }
 
 impl Cleared {
+    /// `None` for a table that has no ledger, or is left out.
+    async fn new(
+        context: &Context,
+        cut: &Cut,
+        table: usize,
+        books: &TableBooks,
+    ) -> Result<Option<Self>> {
+        let Some(ledger) = ledger(context, table).await? else {
+            return Ok(None);
+        };
+        let (plan, past) = (&context.plan.tables[table], cut.past(table));
+        let mut entry = Entry {
+            rows: books.rows.clone(),
+            row_count: Some(books.row_count(&context.tables[table])),
+            is_outrun: books.tally.newer > 0,
+            has_rejects: cut.rejected.count > 0,
+            ..planned_entry(context, table)
+        };
+        // A repair that restores the current version makes no other.
+        if entry.action == Action::Repair
+            && entry.version.is_some()
+            && let Some(current) = context.versions(table).list(&ledger).await?.first()
+            && current.content == books.content
+        {
+            entry.version = Some(current.key.clone());
+        }
+        let mut changes = Changes::default();
+        if books.is_repeat {
+            entry.replaces = false;
+        } else {
+            changes = changes_of(&plan.table, books);
+            entry.deletes = changes.latest_delete.map(|latest| Deletes {
+                latest,
+                file: None,
+                grace_seconds: ledger.table.grace_seconds,
+            });
+            (entry.span, entry.loads) = (changes.span, u32::from(!past.repeats));
+            let settings = &context.request.spec.targets[plan.target].load;
+            let earliest_put = changes
+                .earliest_put
+                .filter(|_| !settings.allow_older_than_deletes);
+            past.check(&ledger, &entry, earliest_put, Utc::now())?;
+        }
+        Ok(Some(Self {
+            table,
+            ledger,
+            entry,
+            changes,
+        }))
+    }
+
     pub fn ledger_name(&self) -> String {
         self.ledger.table.name.clone()
     }
+
+    async fn enter(self, context: &Context) -> Result<()> {
+        let (ledger, mut entry, changes) = (self.ledger, self.entry, self.changes);
+        let bound = &context.tables[self.table];
+        let is_new = ledger.entries.iter().all(|other| other.key != entry.key);
+        let join = async |files: Vec<(String, MarkFile)>, count: usize, path: String| {
+            if !is_new || files.is_empty() {
+                return Ok(None);
+            }
+            let locate = |(path, file): (String, _)| (context.root.child(path), file);
+            let parts = files.into_iter().map(locate).collect();
+            let to = context.staging.ledger(&ledger.table.name).child(path);
+            MarkFile::join(parts, count, to).await.map(Some)
+        };
+        let joined = join(
+            changes.delete_files,
+            MAX_DELETES as usize,
+            entry.deletes_path(),
+        )
+        .await?;
+        if let Some(deletes) = &mut entry.deletes {
+            deletes.file = joined.map(|(file, _)| file);
+        }
+        let joined = join(changes.put_files, MAX_PUTS, entry.puts_path()).await?;
+        entry.puts = joined.map(|(file, latest)| Puts {
+            latest,
+            file,
+            has_order: bound.packs_order,
+        });
+        Ledger::begin(&context.staging, &ledger.table, &entry)
+            .await
+            .at(&bound.place)
+    }
+}
+
+/// What the files do to the table, with their sweeps.
+fn changes_of(table: &PlannedTable, books: &TableBooks) -> Changes {
+    let (time, tally) = (table.write_time.timestamp_micros(), books.tally);
+    let mut changes = books.changes.clone().unwrap_or_else(|| Changes::at(time));
+    let swept = match table.spec.mode {
+        // A repair of such a table does not stand for all of its past.
+        Mode::Upsert => tally.changed + tally.deleted,
+        _ => tally.existing,
+    };
+    if swept > 0 {
+        changes.add(Changes {
+            latest_delete: Some(time - 1),
+            has_unlisted_deletes: true,
+            ..Changes::default()
+        });
+    }
+    changes
 }

@@ -1,7 +1,7 @@
 //! Load and verify: hands each server its files, then reads their cells back.
 
 use bulkload_base::error::{At, Result};
-use bulkload_connector::sink::{FileSet, Limits, Loaded, Throttle, Verified};
+use bulkload_connector::sink::{FileSet, Limits, Loaded, Throttle};
 use bulkload_crds::Verify;
 use bulkload_storage::{Location, document};
 use chrono::{DateTime, Utc};
@@ -49,7 +49,7 @@ pub async fn load(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
     let work = async {
         let cleared = history::clear(context, cut, &checkpoint).await?;
         let ledgers = cleared.iter().map(Cleared::ledger_name).collect();
-        let admission = Admission::obtain(context, (cut, &checkpoint), &limits, ledgers).await?;
+        let admission = Admission::obtain(context, cut, &checkpoint, &limits, ledgers).await?;
         history::enter(context, cleared).await?;
 
         let deal = |(target, limits)| admission.deal(target, limits, share.index, share.of);
@@ -65,21 +65,13 @@ pub async fn load(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
             .flat_map(|own| own.iter().enumerate())
             .sorted()
             .map(|(_, &destination)| destination);
-        each_file_set::<Loaded>(
-            context,
-            (cut, &admission),
-            (turns.collect(), share),
-            LOAD,
-            async |table, file_set| {
-                let throttle = &throttles[context.plan.tables[table].target];
-                let transport = context.tables[table].sink.transport();
-                Ok((
-                    transport.load(file_set, throttle).await?,
-                    throttle.held_by(),
-                ))
-            },
-        )
-        .await
+        let load = async |table: usize, file_set: &FileSet<'_>| {
+            let throttle = &throttles[context.plan.tables[table].target];
+            let transport = context.tables[table].sink.transport();
+            let loaded = transport.load(file_set, throttle).await?;
+            Ok((loaded, throttle.held_by()))
+        };
+        each_file_set(context, cut, &admission, turns.collect(), share, LOAD, load).await
     };
     // By name alone, since one cluster has many addresses.
     let tables = context
@@ -101,22 +93,13 @@ pub async fn verify(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
     }
     let admission: Admission = document::read(&Admission::location(&context.root)).await?;
     let own = share.tasks(cut.destinations.len());
-    each_file_set::<Verified>(
-        context,
-        (cut, &admission),
-        (own, share),
-        VERIFY,
-        async |table, file_set| {
-            let depth = if admission.tied_tables.contains(&table) {
-                Verify::Full
-            } else {
-                depth
-            };
-            let transport = context.tables[table].sink.transport();
-            Ok((transport.verify(file_set, depth).await?, Vec::new()))
-        },
-    )
-    .await
+    let verify = async |table: usize, file_set: &FileSet<'_>| {
+        let is_tied = admission.tied_tables.contains(&table);
+        let depth = if is_tied { Verify::Full } else { depth };
+        let transport = context.tables[table].sink.transport();
+        Ok((transport.verify(file_set, depth).await?, Vec::new()))
+    };
+    each_file_set(context, cut, &admission, own, share, VERIFY, verify).await
 }
 
 /// What `step` committed for each table and destination. One without it is an error.
@@ -157,8 +140,10 @@ pub(super) fn done_location(
 /// so that a retry has the least left to do.
 async fn each_file_set<T: Serialize + DeserializeOwned>(
     context: &Context,
-    (cut, admission): (&Cut, &Admission),
-    (destinations, share): (Vec<usize>, &Share),
+    cut: &Cut,
+    admission: &Admission,
+    destinations: Vec<usize>,
+    share: &Share,
     step: &str,
     work: impl AsyncFn(usize, &FileSet<'_>) -> Result<(T, Vec<String>)>,
 ) -> Result<()> {

@@ -27,6 +27,7 @@ pub mod cut;
 pub mod failure;
 pub mod finish;
 mod history;
+pub mod leftovers;
 mod listing;
 pub mod load;
 mod lookup;
@@ -41,7 +42,6 @@ pub mod scan;
 mod scan_check;
 mod share;
 pub mod summary;
-pub mod sweep;
 pub mod tasks;
 pub mod write;
 

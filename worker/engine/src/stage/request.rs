@@ -74,12 +74,7 @@ impl Request {
     }
 
     pub fn time_zone(&self) -> Result<Tz> {
-        let name = self.spec.time_zone.as_deref().unwrap_or("UTC");
-        name.parse().map_err(|_| {
-            Error::spec(format!(
-                "timeZone: `{name}` is not an IANA name such as Europe/Paris"
-            ))
-        })
+        self.spec.zone().map_err(Error::spec)
     }
 
     fn surroundings(&self, started: DateTime<Utc>) -> Result<Surroundings<'_>> {

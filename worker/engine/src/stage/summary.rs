@@ -9,14 +9,15 @@ use super::{
     Context, Request,
     checkpoint::{Checkpoint, TableBooks},
     cut::Cut,
-    history::Skip,
     load,
     load::Done,
-    plan::TablePlan,
+    plan::{Skip, TablePlan},
 };
-use crate::compare::Tally;
-use crate::report::{
-    NodeReport, Outcome, Rate, Report, SourceReport, TableReport, TargetReport, VerifiedCells,
+use crate::{
+    compare::Tally,
+    report::{
+        NodeReport, Outcome, Rate, Report, SourceReport, TableReport, TargetReport, VerifiedCells,
+    },
 };
 
 /// The whole report. It needs every load and every verification to have been committed.

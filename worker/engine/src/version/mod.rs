@@ -208,7 +208,7 @@ impl Versions {
 }
 
 /// Removes what executions that will never finish have written of their versions.
-pub async fn sweep(staging: &Staging) -> Result<()> {
+pub async fn remove_unfinished(staging: &Staging) -> Result<()> {
     let (folder, mut unfinished) = (staging.versions(), BTreeSet::new());
     let objects: Vec<_> = folder.list().try_collect().await?;
     // After the listing, since an execution has its folder before it writes a version and commits it before that goes.

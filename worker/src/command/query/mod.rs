@@ -29,7 +29,7 @@ pub async fn query(
     let sources = Arc::new(
         Sources::pin(&request, Utc::now(), false)
             .await
-            .map_err(plan::early)?,
+            .map_err(plan::fail_fast)?,
     );
     let books = Arc::new(Books::new(request.spec.bad_records.clone()));
     let tables = |source, shown| {

@@ -7,12 +7,7 @@ use bulkload_storage::{Location, document, names::parse_key};
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    BoundTable, Context,
-    checkpoint::Checkpoint,
-    failure,
-    plan::{COMMAND_IDENTITY, Plan},
-};
+use super::{BoundTable, Context, checkpoint::Checkpoint, failure, plan::Plan};
 use crate::{staging::Staging, version};
 
 /// For so long a failed execution waits for its retry. A later one starts anew.
@@ -71,8 +66,8 @@ fn machine() -> Option<String> {
     ))
 }
 
-/// Plan sweeps too, so that executions which keep failing do not pile up. It spares the plans that still vie with its own.
-pub async fn others(context: &Context, spares_rivals: bool) -> Result<()> {
+/// Plan does this too, so that executions which keep failing do not pile up. It spares the plans that still vie with its own.
+pub async fn remove_others(context: &Context, spares_rivals: bool) -> Result<()> {
     let (staging, own) = (&context.staging, &context.plan.execution);
     for key in staging
         .runs()
@@ -88,12 +83,12 @@ pub async fn others(context: &Context, spares_rivals: bool) -> Result<()> {
             remove(staging, &key).await?;
         }
     }
-    versions(context).await
+    remove_versions(context).await
 }
 
-pub async fn versions(context: &Context) -> Result<()> {
+pub async fn remove_versions(context: &Context) -> Result<()> {
     if context.tables.iter().any(BoundTable::writes_version) {
-        version::sweep(&context.staging).await?;
+        version::remove_unfinished(&context.staging).await?;
     }
     Ok(())
 }
@@ -116,12 +111,12 @@ async fn is_left_over(context: &Context, key: &str) -> Result<bool> {
     let Some(plan) = document::find_intact::<Plan>(&root.child(Plan::PATH)).await? else {
         return Ok(latest.is_some_and(|latest| latest.number >= number));
     };
-    let is_command = |plan: &Plan| plan.execution.identity.starts_with(COMMAND_IDENTITY);
-    let is_succeeded = latest.is_some_and(|latest| latest.number >= number && latest.key != key);
+    let is_command = |plan: &Plan| plan.execution.is_by_command();
+    let has_successor = latest.is_some_and(|latest| latest.number >= number && latest.key != key);
     Ok(match plan.loads {
         // The files of `--no-load` are the user's.
         false => root.child(Checkpoint::PATH).head().await?.is_none(),
-        true if is_succeeded && (is_command(&plan) || !is_command(&context.plan)) => true,
+        true if has_successor && (is_command(&plan) || !is_command(&context.plan)) => true,
         true => {
             plan.execution.started + KEPT_FOR < Utc::now() || failure::is_abandoned(&root).await?
         }
