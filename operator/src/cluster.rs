@@ -108,14 +108,8 @@ impl Cluster {
 
     /// The object stays until its pods have gone, so its absence proves that they have stopped.
     pub async fn delete<K: Object>(&self, beside: &impl Resource, name: &str) -> Result<()> {
-        match self
-            .beside::<K>(beside)
-            .delete(name, &DeleteParams::foreground())
-            .await
-        {
-            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            result => result.map(drop),
-        }
+        let api = self.beside::<K>(beside);
+        unless_gone(api.delete(name, &DeleteParams::foreground()).await)
     }
 
     /// Events are a courtesy: failing to record one fails nothing.
@@ -157,6 +151,14 @@ pub fn watched<K: Object>(client: &Client, namespace: Option<&str>) -> Api<K> {
         || Api::all(client.clone()),
         |namespace| Api::namespaced(client.clone(), namespace),
     )
+}
+
+/// Takes it for success that the object has gone.
+pub fn unless_gone<T>(result: Result<T>) -> Result<()> {
+    match result {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        result => result.map(drop),
+    }
 }
 
 pub async fn patch_metadata<K: Object>(api: &Api<K>, name: &str, metadata: Value) -> Result<K> {

@@ -108,6 +108,10 @@ impl Health {
     }
 }
 
+pub(crate) fn has_reason(conditions: &[Condition], reason: &str) -> bool {
+    Health::of(conditions).is_some_and(|health| health.reason == reason)
+}
+
 /// An event and a log line.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Notice {

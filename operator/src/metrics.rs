@@ -17,6 +17,7 @@ use prometheus_client::{
 
 use crate::{
     Time,
+    cluster::CachedLoad,
     conditions::{Health, POD_PENDING, State},
 };
 
@@ -159,10 +160,7 @@ impl Metrics {
             .get_or_create_owned(&[("stage", stage.to_string())])
     }
 
-    pub fn encode(
-        &self,
-        loads: &[Arc<kube::core::DeserializeGuard<bulkload_crds::BulkLoad>>],
-    ) -> String {
+    pub fn encode(&self, loads: &[Arc<CachedLoad>]) -> String {
         let mut registry = Registry::with_prefix("bulkload");
         registry.register(
             "operator_leader",

@@ -11,6 +11,8 @@ pub const RUN: &str = "bulkload.dev/run";
 pub const STAGE: &str = "bulkload.dev/stage";
 /// Label: marks the pod of a Job with one task.
 pub const SOLE_TASK: &str = "bulkload.dev/sole-task";
+/// Label, set by Kubernetes: a pod's task in an Indexed Job.
+pub const TASK: &str = "batch.kubernetes.io/job-completion-index";
 /// Annotation on a BulkLoad: a new value retries its failed runs, or only RUN if it has the form `RUN@anything`.
 pub const RETRY: &str = "bulkload.dev/retry";
 /// Annotation on a BulkLoad: a new value cancels its runs, or only RUN if it has the form `RUN@anything`.
@@ -34,7 +36,7 @@ pub fn subject(request: &str) -> Option<&str> {
 }
 
 /// Before the subject of a request for a retry, it lets the run pass `expect`.
-pub const IGNORE_EXPECT: &str = "ignore-expect";
+pub const RETRY_WORD: &str = "ignore-expect";
 /// Before the subject of a request for a run, each asks for its kind of run.
 pub const RUN_WORDS: [(&str, Trigger); 2] = [("diff", Trigger::Diff), ("repair", Trigger::Repair)];
 

@@ -1,6 +1,6 @@
 //! The slots of a cron line in a time zone.
 
-use std::ops::RangeInclusive;
+use std::{iter::successors, ops::RangeInclusive};
 
 use bulkload_crds::{Backfill, BadTime, BulkLoadSpec, BulkLoadStatus};
 use chrono::{Datelike, NaiveDate, NaiveTime, TimeDelta};
@@ -97,6 +97,11 @@ impl Calendar {
 
     pub fn at_or_before(&self, time: Time) -> Option<Time> {
         self.before(time + TimeDelta::seconds(1))
+    }
+
+    /// The slots up to that time, latest first.
+    pub fn back_from(&self, time: Time) -> impl Iterator<Item = Time> {
+        successors(self.at_or_before(time), |slot| self.before(*slot))
     }
 
     /// The slot that a request without one stands for.

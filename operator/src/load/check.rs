@@ -1,18 +1,16 @@
 //! The check on apply: a Job makes plan's checks of each changed spec that no run is about to try.
 
-use std::iter::successors;
-
 use bulkload_crds::{BulkLoad, Check, Condition};
 use chrono::TimeDelta;
 
 use super::{
     calendar::Calendar,
-    decide::{Ledger, Step},
+    decide::{Draft, Step},
     endings::pause,
 };
 use crate::{
     cluster::{Cluster, Result, now},
-    conditions::{Health, INVALID_SPEC, Notice, POD_PENDING, QUEUED, State},
+    conditions::{Health, INVALID_SPEC, Notice, POD_PENDING, QUEUED, State, has_reason},
     run::{
         job,
         observe::{Observed, observe},
@@ -45,9 +43,7 @@ pub async fn run(load: &BulkLoad, cluster: &Cluster) -> Result<Option<Observed>>
     };
     let observed = observe(cluster, load, &job::check_name(load, check)).await?;
     if observed == Observed::Missing && cluster.is_current(load).await? {
-        let past = calendar
-            .iter()
-            .flat_map(|it| successors(it.at_or_before(now()), |slot| it.before(*slot)));
+        let past = calendar.iter().flat_map(|it| it.back_from(now()));
         let job = job::check(
             load,
             check,
@@ -61,7 +57,7 @@ pub async fn run(load: &BulkLoad, cluster: &Cluster) -> Result<Option<Observed>>
     Ok(Some(observed))
 }
 
-impl Ledger<'_> {
+impl Draft<'_> {
     pub fn follow_check(&mut self, observed: Option<Observed>) {
         let old = self.status.check.take();
         let stored = self
@@ -72,8 +68,7 @@ impl Ledger<'_> {
         // An upgrade of the operator is no change of the spec.
         let is_unchanged = stored.is_some_and(|handled| handled.schedule.is_some())
             && Some(self.status.observed_generation) == self.load.metadata.generation
-            && Health::of(&self.status.conditions)
-                .is_none_or(|health| health.reason != INVALID_SPEC);
+            && !has_reason(&self.status.conditions, INVALID_SPEC);
         self.status.check = match old.clone() {
             _ if self.calendar.is_none() && !self.owes_one_off() => None,
             None if is_unchanged => None,
@@ -146,10 +141,12 @@ impl Ledger<'_> {
         }
         check.running = passed.is_none();
         check.retry_time = (passed == Some(false)).then(|| self.now + pause(check.repeats));
-        check
+        if let Some(time) = check
             .retry_time
             .or(check.running.then_some(self.now + POLL))
-            .inspect(|time| _ = self.has_come(*time));
+        {
+            self.wake_at(time);
+        }
         check
     }
 

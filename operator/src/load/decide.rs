@@ -16,7 +16,7 @@ use crate::{
     Settings, Time,
     conditions::{Health, INVALID_SPEC, Notice, State},
     from_kubernetes, names,
-    run::{granted_retries, is_cancelled, observe::Observed},
+    run::{granted_retries, is_cancelled, observe::Observed, parent::is_owned_by},
 };
 
 const DEFAULT_HISTORY: u32 = 3;
@@ -53,7 +53,7 @@ pub struct Decision {
 }
 
 /// A decision in the making.
-pub struct Ledger<'a> {
+pub struct Draft<'a> {
     pub load: &'a BulkLoad,
     runs: &'a [&'a BulkLoadRun],
     pub loads: &'a [&'a BulkLoad],
@@ -93,7 +93,7 @@ pub fn decide(
         load.spec.revision(),
     );
     let (notices, steps, wait, wake) = Default::default();
-    let mut ledger = Ledger {
+    let mut draft = Draft {
         load,
         runs,
         loads,
@@ -107,50 +107,50 @@ pub fn decide(
         wait,
         wake,
     };
-    ledger.record_ended_runs();
-    ledger.take_requests();
+    draft.record_ended_runs();
+    draft.take_requests();
 
     let problem = settings
         .refusal(load, &load.spec)
         .or(parsed.as_ref().err().map(ToString::to_string));
-    let problem = problem.or_else(|| ledger.dependency_cycle());
+    let problem = problem.or_else(|| draft.dependency_cycle());
     let health = match &problem {
         Some(problem) => Health::new(State::Stalled, INVALID_SPEC, problem),
         None => {
-            ledger.replace_stuck_runs();
-            ledger.follow_rollback();
-            ledger.start_comparison();
+            draft.replace_stuck_runs();
+            draft.follow_rollback();
+            draft.start_comparison();
             match calendar {
-                Some(calendar) => ledger.advance_schedule(calendar),
-                None => ledger.advance_one_off(),
+                Some(calendar) => draft.advance_schedule(calendar),
+                None => draft.advance_one_off(),
             }
-            ledger.follow_check(check);
-            ledger.health()
+            draft.follow_check(check);
+            draft.health()
         }
     };
-    if problem.is_some() && Health::of(&ledger.status.conditions).as_ref() != Some(&health) {
-        ledger
+    if problem.is_some() && Health::of(&draft.status.conditions).as_ref() != Some(&health) {
+        draft
             .notices
             .push(Notice::warning(INVALID_SPEC, &health.message));
     }
-    ledger.mirror_progress();
-    ledger.keep_runs_in_step(problem.is_none() && !load.spec.suspend);
-    calendar
-        .and_then(|calendar| calendar.after(now))
-        .inspect(|slot| _ = ledger.has_come(*slot));
+    draft.mirror_progress();
+    draft.keep_runs_in_step(problem.is_none() && !load.spec.suspend);
+    if let Some(slot) = calendar.and_then(|calendar| calendar.after(now)) {
+        draft.wake_at(slot);
+    }
 
     let generation = load.metadata.generation.unwrap_or_default();
-    let checked = ledger
+    let checked = draft
         .checked_condition(generation)
         .filter(|_| problem.is_none());
-    let Ledger {
+    let Draft {
         mut status,
         handled,
         notices,
         steps,
         wake,
         ..
-    } = ledger;
+    } = draft;
     (status.handled, status.observed_generation) = (Some(handled), generation);
     health.write(&mut status.conditions, generation, now);
     status.conditions.extend(checked);
@@ -162,19 +162,22 @@ pub fn decide(
     }
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Draft<'a> {
     /// Whether that time is here. If not, the load wakes then.
     pub fn has_come(&mut self, time: Time) -> bool {
-        if time > self.now {
-            self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
-        }
+        self.wake_at(time);
         time <= self.now
     }
 
+    /// Has the load decide again by then, unless that time is past.
+    pub fn wake_at(&mut self, time: Time) {
+        if time > self.now {
+            self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
+        }
+    }
+
     fn owns(&self, run: &BulkLoadRun) -> bool {
-        run.owner_references()
-            .iter()
-            .any(|owner| Some(&owner.uid) == self.load.metadata.uid.as_ref())
+        is_owned_by(run, &self.load.metadata)
     }
 
     fn named(&self, name: &str) -> Option<&'a BulkLoadRun> {

@@ -16,7 +16,9 @@ use kube::{
 use serde_json::json;
 
 use crate::{
-    cluster::{CachedLoad, CachedRun, Cluster, Object, Result, now, patch_metadata, watched},
+    cluster::{
+        CachedLoad, CachedRun, Cluster, Object, Result, now, patch_metadata, unless_gone, watched,
+    },
     conditions::Notice,
     from_kubernetes, names,
     run::{
@@ -157,9 +159,7 @@ pub async fn set_finalizers(client: &Client, namespace: Option<&str>, held: bool
                     }
                     .await;
                 }
-                if !matches!(&result, Err(kube::Error::Api(status)) if status.is_not_found()) {
-                    result?;
-                }
+                unless_gone(result)?;
             }
         }
         page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());

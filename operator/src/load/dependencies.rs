@@ -6,7 +6,7 @@ use bulkload_crds::{BulkLoad, DropReason, FailedRun};
 use chrono::TimeDelta;
 use kube::ResourceExt;
 
-use super::{calendar::Calendar, decide::Ledger};
+use super::{calendar::Calendar, decide::Draft};
 use crate::{
     Time,
     conditions::{Health, INVALID_SPEC, State},
@@ -40,7 +40,7 @@ impl Shortfall {
     }
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Draft<'a> {
     fn neighbour(&self, name: &str) -> Option<&'a BulkLoad> {
         self.loads
             .iter()
@@ -61,7 +61,7 @@ impl<'a> Ledger<'a> {
             {
                 let path = format!("{path} -> {name}");
                 if *name == own {
-                    self.has_come(self.now + POLL);
+                    self.wake_at(self.now + POLL);
                     return Some(format!("spec.dependsOn: these wait for each other: {path}"));
                 }
                 paths.extend(
@@ -80,7 +80,8 @@ impl<'a> Ledger<'a> {
         };
         wait.message.insert_str(0, "spec.dependsOn: ");
         self.wait.get_or_insert(wait);
-        self.has_come(self.now + POLL)
+        self.wake_at(self.now + POLL);
+        false
     }
 
     /// What keeps `load` from starting `slot`. A wait that needs a person comes first, however far

@@ -7,7 +7,7 @@ use bulkload_crds::{
 };
 use chrono::TimeDelta;
 
-use super::decide::{Ledger, MAX_LISTED, has_ended};
+use super::decide::{Draft, MAX_LISTED, has_ended};
 use crate::{
     conditions::{Health, Notice, OVERTAKEN, clipped},
     from_kubernetes, show,
@@ -22,7 +22,7 @@ pub fn pause(earlier: u32) -> TimeDelta {
     TimeDelta::seconds(15 * 4_i64.pow(earlier.min(4))).min(TimeDelta::hours(1))
 }
 
-impl Ledger<'_> {
+impl Draft<'_> {
     pub fn record_ended_runs(&mut self) {
         for record in take(&mut self.status.active) {
             let ended = self
@@ -39,7 +39,7 @@ impl Ledger<'_> {
                 self.status.active.push(record);
                 continue;
             };
-            self.remember(&record, run, status, &health);
+            self.add_to_history(&record, run, status, &health);
             if status.phase == Some(Phase::Succeeded) {
                 self.record_success(&record, status, &health);
             } else {
@@ -48,7 +48,7 @@ impl Ledger<'_> {
         }
     }
 
-    fn remember(
+    fn add_to_history(
         &mut self,
         record: &RunRecord,
         run: &BulkLoadRun,
@@ -101,7 +101,9 @@ impl Ledger<'_> {
         self.status.last_finished_run = Some(record.name.clone());
         self.status.last_successful_time = run.completion_time;
         self.status.last_loaded_slot = self.status.last_loaded_slot.max(record.slot);
-        record.slot.inspect(|slot| self.undrop(*slot));
+        if let Some(slot) = record.slot {
+            self.undrop(slot);
+        }
         self.repeat_failed_check();
     }
 
@@ -123,14 +125,7 @@ impl Ledger<'_> {
         });
     }
 
-    pub fn record_failure(
-        &mut self,
-        run: RunRecord,
-        Health {
-            reason, message, ..
-        }: Health,
-        transient: bool,
-    ) {
+    pub fn record_failure(&mut self, run: RunRecord, health: Health, transient: bool) {
         let limit = self.load.spec.retry.limit.unwrap_or(DEFAULT_RETRIES);
         let is_owed = run.trigger.writes();
         let is_retried = is_owed && transient && !run.cancelled && run.automatic_retries < limit;
@@ -140,7 +135,7 @@ impl Ledger<'_> {
             .unwrap_or_default();
         self.notices.push(Notice::warning(
             "RunFailed",
-            format!("{} failed{next}: {message}", run.name),
+            format!("{} failed{next}: {}", run.name, health.message),
         ));
 
         if !is_owed {
@@ -150,11 +145,10 @@ impl Ledger<'_> {
             self.status.last_finished_run = Some(run.name.clone());
         }
         self.forget_failures_like(&run);
-        let message = clipped(&message, MAX_FAILURE_BYTES);
         self.status.failed.push(FailedRun {
             run,
-            reason,
-            message,
+            reason: health.reason,
+            message: clipped(&health.message, MAX_FAILURE_BYTES),
             retry_requested: false,
             retry_time,
         });
@@ -166,12 +160,7 @@ impl Ledger<'_> {
                 .position(|failed| failed.run.slot.is_some())
             && let Some(slot) = self.status.failed.remove(oldest).run.slot
         {
-            self.drop_slots(
-                slot,
-                slot,
-                DropReason::Failed,
-                self.calendar.and_then(|calendar| calendar.before(slot)),
-            );
+            self.drop_slot(slot, DropReason::Failed);
         }
     }
 

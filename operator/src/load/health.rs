@@ -3,7 +3,7 @@
 
 use bulkload_crds::{FailedRun, RunRecord, Trigger};
 
-use super::decide::Ledger;
+use super::decide::Draft;
 use crate::{
     conditions::{Health, OVERTAKEN, POD_PENDING, State},
     show,
@@ -11,7 +11,12 @@ use crate::{
 
 const WAITING_FOR_DEPENDENCY: &str = "WaitingForDependency";
 
-impl Ledger<'_> {
+pub fn stalled_by(failed: &FailedRun) -> Health {
+    let message = format!("{}: {}", failed.run.name, failed.message);
+    Health::new(State::Stalled, &failed.reason, message)
+}
+
+impl Draft<'_> {
     pub fn health(&self) -> Health {
         let (status, is_one_off) = (&self.status, self.calendar.is_none());
         let (check, running) = (self.check_health(), self.running());
@@ -103,11 +108,7 @@ impl Ledger<'_> {
             None => self.calendar.is_none(),
         };
         if let Some(failed) = status.failed.iter().find(stalls) {
-            return Some(Health::new(
-                State::Stalled,
-                &failed.reason,
-                format!("{}: {}", failed.run.name, failed.message),
-            ));
+            return Some(stalled_by(failed));
         }
         let ranges = status.dropped.iter().filter(|range| range.is_missing());
         let ranges = ranges.map(|range| format!("{} to {}", show(range.from), show(range.to)));
@@ -158,25 +159,14 @@ impl Ledger<'_> {
                     "a run is waiting for spec.suspend to be false",
                 );
             }
-            (
-                _,
-                Some((
-                    time,
-                    FailedRun {
-                        run,
-                        reason,
-                        message,
-                        ..
-                    },
-                )),
-            ) => (
-                "Retrying",
-                format!(
-                    "{} is retried at {}, after {reason}: {message}",
-                    run.name,
-                    show(time)
-                ),
-            ),
+            (_, Some((time, failed))) => {
+                let (name, time) = (&failed.run.name, show(time));
+                let cause = format!("{}: {}", failed.reason, failed.message);
+                (
+                    "Retrying",
+                    format!("{name} is retried at {time}, after {cause}"),
+                )
+            }
             (Some(wait), _) => (WAITING_FOR_DEPENDENCY, wait.message.clone()),
             _ => ("Running", "a run is about to start".into()),
         };

@@ -4,9 +4,9 @@ use std::mem::take;
 
 use bulkload_crds::{DropReason, Trigger, digest};
 
-use super::decide::Ledger;
+use super::decide::Draft;
 
-impl Ledger<'_> {
+impl Draft<'_> {
     /// Stands for what a one-off should have loaded.
     pub fn one_off_key(&self) -> String {
         let spec = &self.load.spec;
@@ -31,10 +31,8 @@ impl Ledger<'_> {
         if let Some(due) = self.due_slot() {
             self.drop_slots(due, self.now, DropReason::ScheduleChanged, None);
         }
-        (
-            self.status.next_schedule_time,
-            self.status.next_backfill_time,
-        ) = (None, None);
+        self.status.next_schedule_time = None;
+        self.status.next_backfill_time = None;
         (self.handled.schedule, self.handled.backfill) = (None, None);
         self.handled.rerun_token = self.load.spec.rerun_token.clone();
 

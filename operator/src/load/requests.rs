@@ -6,7 +6,7 @@ use bulkload_crds::{DropReason, RunRequest, Trigger, digest};
 use chrono::SubsecRound;
 use kube::ResourceExt;
 
-use super::decide::Ledger;
+use super::decide::Draft;
 use crate::{
     Time,
     conditions::{CANCELLED, Health, Notice, State},
@@ -15,7 +15,7 @@ use crate::{
 
 const MAX_REQUESTS: usize = 100;
 
-impl Ledger<'_> {
+impl Draft<'_> {
     pub fn take_requests(&mut self) {
         let load = self.load;
         let new = |annotation, handled: &mut Option<String>| {
@@ -38,7 +38,7 @@ impl Ledger<'_> {
             }
         }
         if let Some(request) = new(names::RETRY, &mut self.handled.retry) {
-            let (ignores_expect, run) = names::strip_word(request, names::IGNORE_EXPECT);
+            let (ignores_expect, run) = names::strip_word(request, names::RETRY_WORD);
             self.queue_retries(run, ignores_expect);
         }
         if let Some(request) = new(names::RUN, &mut self.handled.run) {
@@ -72,6 +72,10 @@ impl Ledger<'_> {
         }
     }
 
+    fn latest_slot(&self) -> Option<Time> {
+        Some(self.calendar?.latest(&self.status, self.now))
+    }
+
     /// Starts the oldest diff or repair that may start.
     pub fn start_comparison(&mut self) {
         for index in 0..self.status.requests.len() {
@@ -79,9 +83,7 @@ impl Ledger<'_> {
                 && self.may_start_as(trigger)
             {
                 let RunRequest { slot, token, .. } = self.status.requests.remove(index);
-                let slot = slot.or(self
-                    .calendar
-                    .map(|calendar| calendar.latest(&self.status, self.now)));
+                let slot = slot.or(self.latest_slot());
                 return self.start(
                     trigger,
                     slot,
@@ -94,11 +96,9 @@ impl Ledger<'_> {
     /// Starts the oldest request for a slot whose dependencies are met.
     pub fn start_requested_slot(&mut self) {
         for index in 0..self.status.requests.len() {
-            let latest = || {
-                self.calendar
-                    .map(|calendar| calendar.latest(&self.status, self.now))
-            };
-            if let Some(slot) = self.status.requests[index].slot.or_else(latest)
+            if let Some(slot) = self.status.requests[index]
+                .slot
+                .or_else(|| self.latest_slot())
                 && self.status.requests[index].trigger.is_none()
                 && self.may_start()
                 && self.dependencies_are_met(slot)
@@ -186,12 +186,7 @@ impl Ledger<'_> {
         }
         for slot in slots {
             self.undrop(slot);
-            self.drop_slots(
-                slot,
-                slot,
-                DropReason::Waived,
-                self.calendar.and_then(|calendar| calendar.before(slot)),
-            );
+            self.drop_slot(slot, DropReason::Waived);
         }
     }
 }

@@ -4,13 +4,13 @@ use std::mem::take;
 
 use bulkload_crds::{RunRecord, Trigger};
 
-use super::decide::Ledger;
+use super::{decide::Draft, health::stalled_by};
 use crate::{
     conditions::{Health, ROLLED_BACK, State},
     show,
 };
 
-impl Ledger<'_> {
+impl Draft<'_> {
     pub fn follow_rollback(&mut self) {
         let wanted = self.load.spec.rollback_to;
         if self.handled.rollback_to == wanted {
@@ -46,11 +46,7 @@ impl Ledger<'_> {
         }
         match self.status.failed.iter().find(|it| rolls_back(&it.run)) {
             Some(failed) if failed.awaits_retry() => None,
-            Some(it) => Some(Health::new(
-                State::Stalled,
-                &it.reason,
-                format!("{}: {}", it.run.name, it.message),
-            )),
+            Some(failed) => Some(stalled_by(failed)),
             None => {
                 let message = format!(
                     "the tables hold the version {}, and nothing loads while spec.rollbackTo is set",

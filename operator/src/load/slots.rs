@@ -2,14 +2,14 @@
 //!
 //! `status.nextScheduleTime` is the cursor: every earlier slot has started or is listed as dropped.
 
-use std::{iter::successors, mem::take};
+use std::mem::take;
 
 use bulkload_crds::{ConcurrencyPolicy, DropReason, DroppedSlots, Trigger, digest};
 use chrono::TimeDelta;
 
 use super::{
     calendar::Calendar,
-    decide::{Ledger, MAX_LISTED},
+    decide::{Draft, MAX_LISTED},
 };
 use crate::{
     Time,
@@ -22,7 +22,7 @@ pub const MAX_QUEUED: usize = 100;
 /// The most runs at once under `Allow`.
 const MAX_ACTIVE: usize = 10;
 
-impl Ledger<'_> {
+impl Draft<'_> {
     /// Starts at most one run: a retry, else a rerun, else the schedule's oldest slot, else the backfill's.
     pub fn advance_schedule(&mut self, calendar: &Calendar) {
         self.follow_edits(calendar);
@@ -114,10 +114,8 @@ impl Ledger<'_> {
             ConcurrencyPolicy::Queue => (MAX_QUEUED, DropReason::QueueFull),
             _ => (1, DropReason::ConcurrencyPolicy),
         };
-        let latest_first = successors(calendar.at_or_before(self.now), |slot| {
-            calendar.before(*slot)
-        });
-        let oldest_kept = latest_first
+        let oldest_kept = calendar
+            .back_from(self.now)
             .take_while(|slot| Some(*slot) >= self.status.next_schedule_time)
             .nth(kept - 1);
         self.drop_until(oldest_kept, reason, calendar);
@@ -136,6 +134,11 @@ impl Ledger<'_> {
             );
             self.status.next_schedule_time = Some(kept);
         }
+    }
+
+    pub fn drop_slot(&mut self, slot: Time, reason: DropReason) {
+        let previous = self.calendar.and_then(|calendar| calendar.before(slot));
+        self.drop_slots(slot, slot, reason, previous);
     }
 
     /// Extends the last range if it ends at `previous`, the slot before `from`.
@@ -232,22 +235,15 @@ impl Ledger<'_> {
                 if !self.may_have_loaded(&self.status.active[index]) =>
             {
                 if let Some(replaced) = self.status.active.remove(index).slot {
-                    self.drop_slots(
-                        replaced,
-                        replaced,
-                        DropReason::ConcurrencyPolicy,
-                        calendar.before(replaced),
-                    );
+                    self.drop_slot(replaced, DropReason::ConcurrencyPolicy);
                 }
                 self.is_idle()
             }
             _ => self.is_idle(),
         };
         if starts {
-            (
-                self.status.last_schedule_time,
-                self.status.next_schedule_time,
-            ) = (Some(slot), calendar.after(slot));
+            self.status.last_schedule_time = Some(slot);
+            self.status.next_schedule_time = calendar.after(slot);
             self.start(Trigger::Schedule, Some(slot), String::new());
         }
     }

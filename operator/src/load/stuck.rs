@@ -9,13 +9,13 @@ use bulkload_crds::{
 };
 use chrono::TimeDelta;
 
-use super::decide::Ledger;
-use crate::conditions::{Health, Notice, POD_PENDING, QUEUED, WAITING_FOR_WINDOW};
+use super::decide::Draft;
+use crate::conditions::{Notice, POD_PENDING, QUEUED, WAITING_FOR_WINDOW, has_reason};
 
 /// A plan that takes longer is waiting for something, such as a marker.
 const PLAN_PATIENCE: TimeDelta = TimeDelta::minutes(1);
 
-impl Ledger<'_> {
+impl Draft<'_> {
     pub fn replace_stuck_runs(&mut self) {
         if self.load.spec.suspend {
             return;
@@ -59,13 +59,12 @@ impl Ledger<'_> {
         let Some(status) = self.run_of(record).and_then(|run| run.status.as_ref()) else {
             return false;
         };
-        let reason = Health::of(&status.conditions)
-            .map(|health| health.reason)
-            .unwrap_or_default();
         let planning_since = status
             .start_time
             .filter(|_| status.progress.stage == Some(Stage::Plan));
-        let is_waiting = [POD_PENDING, QUEUED, WAITING_FOR_WINDOW].contains(&reason.as_str())
+        let is_waiting = [POD_PENDING, QUEUED, WAITING_FOR_WINDOW]
+            .iter()
+            .any(|reason| has_reason(&status.conditions, reason))
             || planning_since.is_some_and(|since| self.has_come(since + PLAN_PATIENCE));
         is_waiting && status.retries == record.retries && !self.may_have_loaded(record)
     }
@@ -74,8 +73,7 @@ impl Ledger<'_> {
         self.run_of(record)
             .and_then(|run| run.status.as_ref())
             .is_some_and(|status| {
-                let awaits_window = Health::of(&status.conditions)
-                    .is_some_and(|it| it.reason == WAITING_FOR_WINDOW);
+                let awaits_window = has_reason(&status.conditions, WAITING_FOR_WINDOW);
                 status.partially_loaded
                     || status.progress.stage >= Some(Stage::Load) && !awaits_window
             })

@@ -25,7 +25,7 @@ use self::{
 };
 use crate::{
     cluster::{CachedRun, Cluster, Result, now, wake_at},
-    conditions::{Health, OVERTAKEN},
+    conditions::{OVERTAKEN, has_reason},
     metrics::RunResult,
     names,
 };
@@ -108,7 +108,7 @@ pub async fn reconcile(cached: Arc<CachedRun>, cluster: Arc<Cluster>) -> Result<
     }
     if status != old {
         cluster.write_status(&run, &status).await?;
-        count(&old, &status, &cluster);
+        record_metrics(&old, &status, &cluster);
         cluster.announce(&run, notices).await;
     }
     Ok(wake_at(wake))
@@ -123,18 +123,18 @@ async fn delete_jobs(run: &BulkLoadRun, cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-fn count(old: &BulkLoadRunStatus, new: &BulkLoadRunStatus, cluster: &Cluster) {
-    let is_overtaken = Health::of(&new.conditions).is_some_and(|health| health.reason == OVERTAKEN);
+fn record_metrics(old: &BulkLoadRunStatus, new: &BulkLoadRunStatus, cluster: &Cluster) {
     let result = match new.phase {
-        Some(Phase::Succeeded) => Some(if is_overtaken {
-            RunResult::Overtaken
-        } else {
-            RunResult::Succeeded
-        }),
+        Some(Phase::Succeeded) if has_reason(&new.conditions, OVERTAKEN) => {
+            Some(RunResult::Overtaken)
+        }
+        Some(Phase::Succeeded) => Some(RunResult::Succeeded),
         Some(Phase::Failed) => Some(RunResult::Failed),
         _ => None,
     };
-    result.map(|result| cluster.metrics.runs(result).inc());
+    if let Some(result) = result {
+        cluster.metrics.runs(result).inc();
+    }
     let stage = new
         .stages
         .iter()

@@ -16,9 +16,9 @@ use kube::{
 use super::pod::CONTAINER;
 use crate::{
     Time,
-    cluster::{Cluster, Result, now},
+    cluster::{Cluster, Result, now, unless_gone},
     conditions::INVALID_SPEC,
-    from_kubernetes,
+    from_kubernetes, names,
 };
 
 /// The reason of a task that filled its disk.
@@ -129,16 +129,8 @@ pub async fn observe(
 
     let mut observed = classify(&job, &pods, now());
     for pod in pods.iter().filter(|pod| lingers(pod)) {
-        match api
-            .delete(
-                &pod.name_any(),
-                &DeleteParams::default().grace_period(SIDECAR_GRACE_SECONDS),
-            )
-            .await
-        {
-            Err(kube::Error::Api(status)) if status.is_not_found() => {}
-            result => drop(result?),
-        }
+        let params = DeleteParams::default().grace_period(SIDECAR_GRACE_SECONDS);
+        unless_gone(api.delete(&pod.name_any(), &params).await)?;
     }
     if let Observed::Active {
         running,
@@ -376,11 +368,7 @@ fn disk_eviction(pod: &Pod) -> Option<&str> {
 
 /// A task that passed its own limit would pass it on any node.
 fn keeps_filling_disks(pods: &[Pod]) -> Option<&Pod> {
-    let task = |pod: &Pod| {
-        pod.labels()
-            .get("batch.kubernetes.io/job-completion-index")
-            .cloned()
-    };
+    let task = |pod: &Pod| pod.labels().get(names::TASK).cloned();
     let evicted = || pods.iter().filter(|pod| disk_eviction(pod).is_some());
     evicted().find(|pod| {
         disk_eviction(pod)

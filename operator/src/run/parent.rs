@@ -14,13 +14,14 @@ pub enum Claim {
     Orphaned,
 }
 
+pub fn is_owned_by(run: &BulkLoadRun, load: &ObjectMeta) -> bool {
+    let mut owners = run.owner_references().iter();
+    owners.any(|owner| Some(&owner.uid) == load.uid.as_ref())
+}
+
 pub fn claim(run: &BulkLoadRun, load: &ObjectMeta, status: Option<&BulkLoadStatus>) -> Claim {
     let mut active = status.iter().flat_map(|status| &status.active);
-    if !run
-        .owner_references()
-        .iter()
-        .any(|owner| Some(&owner.uid) == load.uid.as_ref())
-    {
+    if !is_owned_by(run, load) {
         Claim::Orphaned
     } else if active.any(|record| record.name == run.name_any() && record.number == run.spec.number)
     {

@@ -89,10 +89,7 @@ async fn started(pods: &Api<Pod>, labelled: ListParams) -> Result<Vec<PartialObj
 
 async fn print_pod(pods: &Api<Pod>, pod: &impl ResourceExt, follow: bool) -> Result<()> {
     let label = |key: &str| pod.labels().get(key).map(String::as_str);
-    let task = [
-        label(names::STAGE),
-        label("batch.kubernetes.io/job-completion-index"),
-    ];
+    let task = [label(names::STAGE), label(names::TASK)];
     let task = task.into_iter().flatten().collect::<Vec<_>>().join(" ");
     match pods
         .log_stream(

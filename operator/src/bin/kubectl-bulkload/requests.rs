@@ -321,7 +321,7 @@ pub async fn retry(
             client,
             name,
             names::RETRY,
-            with_word(ignores_expect.then_some(names::IGNORE_EXPECT), run),
+            with_word(ignores_expect.then_some(names::RETRY_WORD), run),
         )
         .await?,
     );

@@ -25,7 +25,9 @@ use super::{
 };
 use crate::{
     Settings, Time,
-    conditions::{Health, INVALID_SPEC, Notice, POD_PENDING, QUEUED, State, WAITING_FOR_WINDOW},
+    conditions::{
+        Health, INVALID_SPEC, Notice, POD_PENDING, QUEUED, State, WAITING_FOR_WINDOW, has_reason,
+    },
     show,
 };
 
@@ -64,8 +66,8 @@ pub fn start(
     settings: &Settings,
     now: Time,
 ) -> Decision {
-    let mut progress = Progression::of(run, now);
-    let status = &mut progress.status;
+    let mut progression = Progression::of(run, now);
+    let status = &mut progression.status;
     if status.phase.is_some() {
         let refreshed = current.map(|current| run.spec.snapshot.refreshed_from(current));
         status.refreshed = refreshed
@@ -78,19 +80,14 @@ pub fn start(
         status.image = settings.worker_image.clone();
         (status.progress.stage, status.stages) = (None, Vec::new());
     }
-    status.partially_loaded |=
-        Health::of(&status.conditions).is_some_and(|ended| ended.reason == PARTIALLY_LOADED);
+    status.partially_loaded |= has_reason(&status.conditions, PARTIALLY_LOADED);
     status.retries = granted_retries(run);
-    (
-        status.loading,
-        status.transient,
-        status.cancellation,
-        status.window_time,
-    ) = Default::default();
+    (status.loading, status.transient) = (false, false);
+    (status.cancellation, status.window_time) = (None, None);
     (status.phase, status.start_time, status.completion_time) =
         (Some(Phase::Running), Some(now), None);
     let stage = status.progress.stage.unwrap_or(Stage::Plan);
-    progress.enter(stage)
+    progression.enter(stage)
 }
 
 /// Ends a run that no BulkLoad asked for.
@@ -99,9 +96,9 @@ pub fn disown(run: &BulkLoadRun, now: Time) -> Decision {
         "the BulkLoad {} does not own this run, so it does nothing. It may come from a backup; delete it",
         run.spec.bulk_load
     );
-    let mut progress = Progression::of(run, now);
-    progress.status.retries = granted_retries(run);
-    progress.end(
+    let mut progression = Progression::of(run, now);
+    progression.status.retries = granted_retries(run);
+    progression.end(
         Phase::Failed,
         Health::new(State::Stalled, "Orphaned", message),
         None,
@@ -109,51 +106,55 @@ pub fn disown(run: &BulkLoadRun, now: Time) -> Decision {
 }
 
 pub fn advance(run: &BulkLoadRun, observed: Observed, settings: &Settings, now: Time) -> Decision {
-    let mut progress = Progression::of(run, now);
-    progress.status.loading |= progress.stage() == Stage::Load && observed.has_run();
-    if let Some(refusal) = settings.refusal(run, spec(run, &progress.status)) {
-        return progress.fail(INVALID_SPEC, refusal, Some(Step::DeleteJob));
+    let mut progression = Progression::of(run, now);
+    progression.status.loading |= progression.stage() == Stage::Load && observed.has_run();
+    if let Some(refusal) = settings.refusal(run, spec(run, &progression.status)) {
+        return progression.fail(INVALID_SPEC, refusal, Some(Step::DeleteJob));
     }
     let is_over = matches!(&observed, Observed::Succeeded(Some(outcome)) if outcome.finished);
     if is_cancelled(run) && !is_over {
-        return progress.cancel(observed);
+        return progression.cancel(observed);
     }
-    if progress.stage() == Stage::Load && !progress.status.loading {
-        match spec(run, &progress.status).window_opening(now) {
+    if progression.stage() == Stage::Load && !progression.status.loading {
+        match spec(run, &progression.status).window_opening(now) {
             Ok(None) => {}
             Ok(Some(opening)) => {
-                return progress.await_window(opening, observed != Observed::Missing);
+                return progression.await_window(opening, observed != Observed::Missing);
             }
             Err(error) => {
-                return progress.fail(INVALID_SPEC, format!("spec.{error}"), Some(Step::DeleteJob));
+                return progression.fail(
+                    INVALID_SPEC,
+                    format!("spec.{error}"),
+                    Some(Step::DeleteJob),
+                );
             }
         }
     }
     match observed {
-        Observed::Missing => progress.wait(0, false, None, Some(Step::CreateJob)),
-        Observed::Suspended => progress.queue(),
+        Observed::Missing => progression.wait(0, false, None, Some(Step::CreateJob)),
+        Observed::Suspended => progression.queue(),
         Observed::Active {
             done,
             running,
             obstacle,
             ..
-        } => progress.wait(done, running, obstacle, None),
-        Observed::Lost(cause) => progress.replace_job(cause),
-        Observed::Succeeded(Some(outcome)) => progress.complete(outcome),
-        Observed::Succeeded(None) if progress.stage().is_indexed() => {
-            progress.complete(Outcome::default())
+        } => progression.wait(done, running, obstacle, None),
+        Observed::Lost(cause) => progression.replace_job(cause),
+        Observed::Succeeded(Some(outcome)) => progression.complete(outcome),
+        Observed::Succeeded(None) if progression.stage().is_indexed() => {
+            progression.complete(Outcome::default())
         }
         // The pod has gone, and its report with it. A stage that is run again says the same.
-        Observed::Succeeded(None) => progress.wait(0, false, None, Some(Step::DeleteJob)),
+        Observed::Succeeded(None) => progression.wait(0, false, None, Some(Step::DeleteJob)),
         Observed::Failed {
             reason,
             message,
             outcome,
         } => {
-            progress.status.loading &= !outcome.untouched;
-            progress.absorb(outcome);
+            progression.status.loading &= !outcome.untouched;
+            progression.absorb(outcome);
             // The Job of an evicted task may still be repeating it.
-            progress.fail(
+            progression.fail(
                 &reason,
                 message,
                 (reason == EVICTED).then_some(Step::DeleteJob),
@@ -162,6 +163,7 @@ pub fn advance(run: &BulkLoadRun, observed: Observed, settings: &Settings, now: 
     }
 }
 
+/// A decision in the making.
 struct Progression<'a> {
     run: &'a BulkLoadRun,
     status: BulkLoadRunStatus,
@@ -256,10 +258,8 @@ impl<'a> Progression<'a> {
     fn await_window(mut self, opening: Time, has_job: bool) -> Decision {
         (self.status.window_time, self.status.progress.update_time) =
             (Some(opening), Some(opening));
-        (
-            self.entry(Stage::Load).start_time,
-            self.status.pending_since,
-        ) = (Some(opening), None);
+        self.entry(Stage::Load).start_time = Some(opening);
+        self.status.pending_since = None;
         let message = format!(
             "the files are complete, and load.window opens at {}",
             show(opening)
@@ -292,8 +292,7 @@ impl<'a> Progression<'a> {
             let message = format!("the run took longer than spec.activeDeadlineSeconds, {limit}");
             return self.fail("DeadlineExceeded", message, Some(Step::DeleteJob));
         }
-        let is_new =
-            Health::of(&self.status.conditions).is_none_or(|old| old.reason != health.reason);
+        let is_new = !has_reason(&self.status.conditions, &health.reason);
         let notice = Notice {
             warning: health.reason == POD_PENDING,
             ..Notice::normal(&health.reason, &health.message)
