@@ -137,6 +137,7 @@ pub async fn observe(
         obstacle: obstacle @ None,
         ..
     } = &mut observed
+        && (!*running || has_hold_probe(&job))
     {
         let warnings = async |fields: String| {
             let params = ListParams::default().fields(&format!("type=Warning,{fields}"));
@@ -158,6 +159,13 @@ pub async fn observe(
         };
     }
     Ok(observed)
+}
+
+/// Without one, no event tells of a hold.
+pub fn has_hold_probe(job: &Job) -> bool {
+    let pod = job.spec.iter().flat_map(|spec| &spec.template.spec);
+    pod.flat_map(|pod| &pod.containers)
+        .any(|it| it.name == CONTAINER && it.readiness_probe.is_some())
 }
 
 /// What the probe of a pod of `job` has lately said holds it back. The newest event is the last.

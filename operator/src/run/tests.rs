@@ -11,7 +11,7 @@ use serde_json::{Value, from_value, json};
 use super::{
     decide::{self, Step},
     has_work, job,
-    observe::{Observed, classify, hold},
+    observe::{Observed, classify, has_hold_probe, hold},
 };
 use crate::{
     Settings, Time,
@@ -681,4 +681,11 @@ fn a_hold_shows_while_it_lasts_and_is_no_pod_that_cannot_start() {
     );
     run.see(1, active(1));
     assert_eq!(run.health().reason, "Running");
+}
+
+#[test]
+fn only_the_jobs_of_stages_with_tasks_can_be_held() {
+    let can_be_held = |run: Run| has_hold_probe(&from_value(run.job()).unwrap());
+    assert!(!can_be_held(Run::new("")));
+    assert!(can_be_held(Run::scanning("", 1)) && can_be_held(Run::loading("")));
 }
