@@ -105,7 +105,8 @@ fn pods_use_their_pull_secret_storage_class_and_proxy_and_what_init_prints_loads
     namespace.install(&[&role.join(","), "image.pullPolicy=IfNotPresent"]);
 
     let registry = registry(&format!("{REPOSITORY}:{}", *TAG), "ann:secret");
-    namespace.set_worker_image(&format!("{registry}/{}:1", namespace.name));
+    let image = format!("{registry}/{}:1", namespace.name);
+    namespace.set_worker_image(&image);
     namespace.kubectl(&format!(
         "create secret docker-registry bulkload-registry --docker-server {registry} \
          --docker-username ann --docker-password secret"
@@ -129,6 +130,14 @@ fn pods_use_their_pull_secret_storage_class_and_proxy_and_what_init_prints_loads
     namespace.apply(&simple_load(&namespace, "load", &table, changes));
     namespace.await_runs("load", 1);
     assert_eq!(table.dump(), ["a f:v=1"]);
+    assert_eq!(namespace.list("bulkloadruns")[0]["status"]["image"], image);
+    let pulled = format!("Successfully pulled image \"{image}\"");
+    namespace.until("the pull from the registry", || {
+        let mut events = namespace
+            .list("events --field-selector reason=Pulled")
+            .into_iter();
+        events.find(|event| text(&event["message"]).contains(&pulled))
+    });
     // A worker leaves its process id in scratch, for its probe.
     let used = bulkload_e2e::files_below(volumes.path());
     assert!(
