@@ -25,7 +25,7 @@ pub const MAX_OUTCOME_BYTES: usize = 2048;
 /// Up to this many bytes, starting a pod takes longer than a stage's work.
 pub const SMALL_BYTES: i64 = 16 << 20;
 /// The exit code of a failure that another attempt may not meet.
-pub const EXIT_TRANSIENT: u8 = 1;
+const EXIT_TRANSIENT: u8 = 1;
 /// The exit code of a failure that every attempt would meet.
 pub const EXIT_PERMANENT: u8 = 2;
 /// The exit code of a command whose diff has found a difference. A pod reports that as a success.

@@ -27,13 +27,16 @@ use bulkload_base::{
     error::{At, Error, Result},
 };
 use bulkload_connector::budget::Budget;
-use bulkload_crds::protocol::{Action, EXIT_DIFFERENT, Stage};
+use bulkload_crds::{
+    BulkLoadSpec,
+    protocol::{Action, EXIT_DIFFERENT, Stage},
+};
 use bulkload_engine::{
     report::{Outcome, Report},
     stage::Request,
 };
 use bulkload_storage::Location;
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use clap::{Args, Parser, Subcommand};
 use serde_json::json;
 
@@ -197,14 +200,11 @@ async fn execute(command: Command) -> Result<()> {
             dry_run,
             ignore_expect,
         } => {
-            let request = spec.asking(
-                if dry_run {
-                    Action::DryRun
-                } else {
-                    Action::Load
-                },
-                ignore_expect,
-            )?;
+            let action = match dry_run {
+                true => Action::DryRun,
+                false => Action::Load,
+            };
+            let request = spec.asking(action, ignore_expect)?;
             print_report(&run::run(request, !no_load).await?, json)
         }
         Command::Diff {
@@ -230,11 +230,7 @@ async fn execute(command: Command) -> Result<()> {
         }
         Command::Rollback { spec, to, json } => {
             let request = SpecArguments { spec, slot: None }.read()?;
-            let to = to
-                .map(|text| request.spec.parse_slot(&text))
-                .transpose()
-                .map_err(Error::spec)
-                .at("--to")?;
+            let to = parse_time(&request.spec, to).at("--to")?;
             print_report(
                 &run::run(request.doing(Action::Rollback { to })?, true).await?,
                 json,
@@ -299,28 +295,22 @@ impl SpecArguments {
         let file = crate::spec::read(&self.spec)?;
         // Only the load stage needs it, and that comes too late for a mistake.
         file.spec.window_opening(Utc::now()).map_err(Error::spec)?;
-        let mut request = Request {
+        Ok(Request {
             namespace: file.namespace.unwrap_or_else(|| "default".into()),
             name: file.name,
-            slot: None,
             action: Action::Load,
             access: Access::local(self.spec.parent().unwrap_or(Path::new(""))),
             budget: Budget::local(&file.spec.workers)?,
+            slot: parse_time(&file.spec, self.slot).at("--slot")?,
             spec: file.spec,
             connectors: std::sync::Arc::new(connectors::BuiltIn),
-        };
-        request.slot = self
-            .slot
-            .map(|text| {
-                request
-                    .spec
-                    .parse_slot(&text)
-                    .map_err(Error::spec)
-                    .at("--slot")
-            })
-            .transpose()?;
-        Ok(request)
+        })
     }
+}
+
+fn parse_time(spec: &BulkLoadSpec, text: Option<String>) -> Result<Option<DateTime<Utc>>> {
+    let time = text.map(|text| spec.parse_slot(&text));
+    time.transpose().map_err(Error::spec)
 }
 
 fn print(text: &str) -> Result<()> {

@@ -100,7 +100,7 @@ async fn perform(stage: Stage, outcome: &mut Outcome) -> Result<()> {
                 receipt_prefix: &receipt_prefix,
             };
             match plan::run(request.clone(), caller).await {
-                Ok(found) => (*outcome, context) = planned(found),
+                Ok(found) => (*outcome, context) = after_plan(found),
                 Err(error) => {
                     let key = format!("plan-{}", slot.map_or(0, |slot| slot.timestamp()));
                     if let Ok(staging) = request.staging().await {
@@ -180,7 +180,7 @@ async fn check(
     Ok(())
 }
 
-fn planned(planned: Planned) -> (Outcome, Option<Arc<Context>>) {
+fn after_plan(planned: Planned) -> (Outcome, Option<Arc<Context>>) {
     match planned {
         Planned::Finished { key, mut receipt } => {
             // The first release's receipts quote their bad records without marks.
@@ -188,8 +188,7 @@ fn planned(planned: Planned) -> (Outcome, Option<Arc<Context>>) {
             (
                 Outcome {
                     plan: Some(key),
-                    finished: true,
-                    ..reporting(receipt)
+                    ..finished(receipt)
                 },
                 None,
             )
@@ -220,16 +219,13 @@ async fn proceed(
 ) -> Result<()> {
     let staging = request.staging().await?;
     // A pod that outlived its Job, or a clean that is run again, finds the execution finished.
-    let finished = async || {
+    let find_finished = async || {
         let receipt = finish::resume_clean(&staging, key).await?;
-        Ok::<_, Error>(receipt.map(|receipt| Outcome {
-            finished: true,
-            ..reporting(receipt)
-        }))
+        Ok::<_, Error>(receipt.map(finished))
     };
     let is_alone = outcome.reached.is_some();
     let attempt = async {
-        match finished().await? {
+        match find_finished().await? {
             Some(outcome) => Ok(outcome),
             None if stage == Stage::Tally => {
                 let summary = failure::loaded_so_far(&staging.run(key)).await;
@@ -252,7 +248,7 @@ async fn proceed(
     };
     let later = match attempt.await {
         Ok(outcome) => outcome,
-        Err(error) => match finished().await {
+        Err(error) => match find_finished().await {
             Ok(Some(outcome)) => outcome,
             _ => return Err(explain(error, stage, &staging, key, outcome).await),
         },
@@ -335,10 +331,7 @@ async fn work(stage: Stage, context: &Arc<Context>, is_alone: bool) -> Result<Ou
     };
     Ok(match stage::perform(stage, context, share).await? {
         Progress::Nothing => Outcome::default(),
-        Progress::Finished(report) => Outcome {
-            finished: true,
-            ..reporting(report)
-        },
+        Progress::Finished(report) => finished(report),
         Progress::RoundCut(round, cut) => Outcome {
             completions: [(round, cut.pods as u32)].into(),
             totals: Some(Totals {
@@ -366,6 +359,13 @@ async fn work(stage: Stage, context: &Arc<Context>, is_alone: bool) -> Result<Ou
             }
         }
     })
+}
+
+fn finished(report: Report) -> Outcome {
+    Outcome {
+        finished: true,
+        ..reporting(report)
+    }
 }
 
 fn reporting(report: Report) -> Outcome {

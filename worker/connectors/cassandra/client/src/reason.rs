@@ -1,7 +1,6 @@
 //! The reason that a run gives for each of this crate's errors that need no advice.
 
 use bulkload_base::error::{Error, Reason};
-use bulkload_values::private;
 
 use crate::{cluster::ClusterError, verify::VerifyError};
 
@@ -35,15 +34,7 @@ impl From<VerifyError> for Error {
     fn from(error: VerifyError) -> Self {
         match error {
             VerifyError::Cluster(error) => error.into(),
-            VerifyError::Wrong {
-                key,
-                fault,
-                read,
-                node,
-            } => Self::new(
-                Reason::VerificationFailed,
-                format!("{}: {fault}, by {read} on {node}", private(key)),
-            ),
+            VerifyError::Wrong { .. } => Self::new(Reason::VerificationFailed, error),
         }
     }
 }

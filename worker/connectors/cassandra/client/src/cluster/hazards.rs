@@ -3,13 +3,8 @@
 use bulkload_sstable::schema::{TableSchema, quote};
 use scylla::value::{CqlValue, Row};
 
-use super::{Cluster, ClusterError, text};
+use super::{Cluster, ClusterError, of_table, text};
 use crate::ring::Node;
-
-fn of_table(table: &TableSchema) -> String {
-    let (keyspace, name) = (text(&table.keyspace), text(&table.name));
-    format!("WHERE keyspace_name = {keyspace} AND table_name = {name}")
-}
 
 impl Cluster {
     /// The columns for which our role would get a mask in place of the value.
@@ -20,7 +15,7 @@ impl Cluster {
         };
         let query = format!(
             "SELECT column_name FROM system_schema.column_masks {}",
-            of_table(table)
+            of_table(&table.keyspace, &table.name)
         );
         let columns: Vec<(String,)> = self.rows(None, &query).await?;
         if columns.is_empty() || self.may_unmask(&text(role), table).await? {
@@ -53,7 +48,10 @@ impl Cluster {
     }
 
     pub async fn has_cdc(&self, table: &TableSchema) -> Result<bool, ClusterError> {
-        let query = format!("SELECT cdc FROM system_schema.tables {}", of_table(table));
+        let query = format!(
+            "SELECT cdc FROM system_schema.tables {}",
+            of_table(&table.keyspace, &table.name)
+        );
         let (cdc,): (Option<bool>,) = self.row(None, &query).await?;
         Ok(cdc == Some(true))
     }

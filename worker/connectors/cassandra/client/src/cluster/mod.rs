@@ -330,6 +330,12 @@ pub(crate) fn only(host_id: Uuid) -> Arc<dyn LoadBalancingPolicy> {
     SingleTargetLoadBalancingPolicy::new(NodeIdentifier::HostId(host_id), None)
 }
 
+/// The clause that picks a table's rows in a system table.
+fn of_table(keyspace: &str, name: &str) -> String {
+    let (keyspace, name) = (text(keyspace), text(name));
+    format!("WHERE keyspace_name = {keyspace} AND table_name = {name}")
+}
+
 /// A string as CQL text, which stays a string whatever it holds. Binding it would cost a PREPARE.
 fn text(value: &str) -> String {
     format!("'{}'", value.replace('\'', "''"))

@@ -25,7 +25,7 @@ use scylla::{
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Cluster, ClusterError, only, text};
+use super::{Cluster, ClusterError, of_table, only};
 use crate::ring::{Node, Ring};
 
 /// A page is asked for in rows, so the first is small in case they are large.
@@ -163,10 +163,8 @@ impl Cluster {
     /// One node's estimate of the bytes in the ranges that it owns first. It lags, and is 0 for a new table.
     pub async fn estimated_bytes(&self, table: &TableSchema) -> Result<u64, ClusterError> {
         let query = format!(
-            "SELECT mean_partition_size, partitions_count FROM system.size_estimates \
-             WHERE keyspace_name = {} AND table_name = {}",
-            text(&table.keyspace),
-            text(&table.name)
+            "SELECT mean_partition_size, partitions_count FROM system.size_estimates {}",
+            of_table(&table.keyspace, &table.name)
         );
         let ranges: Vec<(i64, i64)> = self.rows(None, &query).await?;
         Ok(ranges
@@ -318,12 +316,9 @@ impl Pages<'_> {
             statement.set_page_size(self.page_rows as i32);
             statement.set_load_balancing_policy(self.coordinators.first().map(|(id, _)| only(*id)));
             let began = Instant::now();
-            match self
-                .cluster
-                .session
-                .execute_single_page(statement, self.tokens, state.clone())
-                .await
-            {
+            let session = &self.cluster.session;
+            let reply = session.execute_single_page(statement, self.tokens, state.clone());
+            let error = match reply.await {
                 Ok((result, next)) => {
                     let elapsed = began.elapsed();
                     let mut page = Page::new(result)?;
@@ -344,38 +339,28 @@ impl Pages<'_> {
                     };
                     return Ok(Some(page));
                 }
-                Err(error) => {
-                    let may_pass = match &error {
-                        ExecutionError::LastAttemptError(RequestAttemptError::DbError(
-                            cause,
-                            _,
-                        )) => match cause {
-                            DbError::ReadFailure { .. } if self.narrow(&state) => continue,
-                            DbError::ReadFailure { .. } => {
-                                read_failures += 1;
-                                true
-                            }
-                            DbError::Invalid | DbError::SyntaxError | DbError::Unauthorized => {
-                                false
-                            }
-                            _ => true,
-                        },
-                        _ => true,
-                    };
-                    if read_failures > READ_FAILURES {
-                        return Err(ClusterError::Request(format!(
-                            "{error}; {AMONG_TOMBSTONES}"
-                        )));
-                    }
-                    if !may_pass {
+                Err(error) => error,
+            };
+            if let ExecutionError::LastAttemptError(RequestAttemptError::DbError(cause, _)) = &error
+            {
+                match cause {
+                    DbError::ReadFailure { .. } if self.narrow(&state) => continue,
+                    DbError::ReadFailure { .. } => read_failures += 1,
+                    DbError::Invalid | DbError::SyntaxError | DbError::Unauthorized => {
                         return Err(error.into());
                     }
-                    self.page_rows = self.page_rows.div_ceil(4);
-                    let next = self.coordinators.len().min(1);
-                    self.coordinators.rotate_left(next);
-                    backoff.after(error).await?;
+                    _ => {}
                 }
             }
+            if read_failures > READ_FAILURES {
+                return Err(ClusterError::Request(format!(
+                    "{error}; {AMONG_TOMBSTONES}"
+                )));
+            }
+            self.page_rows = self.page_rows.div_ceil(4);
+            let next = self.coordinators.len().min(1);
+            self.coordinators.rotate_left(next);
+            backoff.after(error).await?;
         }
     }
 

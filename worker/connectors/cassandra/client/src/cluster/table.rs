@@ -7,7 +7,7 @@ use bulkload_sstable::schema::{
 };
 use uuid::Uuid;
 
-use super::{Cluster, ClusterError, text};
+use super::{Cluster, ClusterError, of_table, text};
 use crate::{ring::Node, stream::Form};
 
 #[derive(Clone, Debug)]
@@ -35,8 +35,7 @@ impl Cluster {
         node: Option<&Node>,
     ) -> Result<LiveTable, ClusterError> {
         let node = node.map(|node| node.host_id);
-        let in_keyspace = format!("WHERE keyspace_name = {}", text(keyspace));
-        let of_table = format!("{in_keyspace} AND table_name = {}", text(name));
+        let of_table = of_table(keyspace, name);
 
         let query = format!(
             "SELECT id, flags, compression, bloom_filter_fp_chance, default_time_to_live, min_index_interval \
@@ -97,9 +96,8 @@ impl Cluster {
     /// What tells the table from an earlier one of its name, and for how long it keeps tombstones.
     pub async fn lifetime(&self, table: &TableSchema, id: Uuid) -> Result<Lifetime, ClusterError> {
         let grace = format!(
-            "SELECT gc_grace_seconds FROM system_schema.tables WHERE keyspace_name = {} AND table_name = {}",
-            text(&table.keyspace),
-            text(&table.name)
+            "SELECT gc_grace_seconds FROM system_schema.tables {}",
+            of_table(&table.keyspace, &table.name)
         );
         type Local = (String, Option<BTreeMap<Uuid, Vec<u8>>>);
         let local = self.row::<Local>(None, "SELECT cluster_name, truncated_at FROM system.local");
@@ -125,10 +123,8 @@ impl Cluster {
         table: &TableSchema,
     ) -> Result<Vec<(String, i64)>, ClusterError> {
         let query = format!(
-            "SELECT column_name, toUnixTimestamp(dropped_time) FROM system_schema.dropped_columns \
-             WHERE keyspace_name = {} AND table_name = {}",
-            text(&table.keyspace),
-            text(&table.name)
+            "SELECT column_name, toUnixTimestamp(dropped_time) FROM system_schema.dropped_columns {}",
+            of_table(&table.keyspace, &table.name)
         );
         let columns: Vec<(String, i64)> = self.rows(None, &query).await?;
         Ok(columns
@@ -168,9 +164,8 @@ impl Cluster {
             "SELECT type_name, field_names, field_types FROM system_schema.types {in_keyspace}"
         );
         let columns = format!(
-            "SELECT position, column_name, kind, clustering_order, type FROM system_schema.columns {in_keyspace} \
-             AND table_name = {}",
-            text(name)
+            "SELECT position, column_name, kind, clustering_order, type FROM system_schema.columns {}",
+            of_table(keyspace, name)
         );
         let (types, mut columns) = tokio::try_join!(
             self.rows::<(String, Vec<String>, Vec<String>)>(node, &types),

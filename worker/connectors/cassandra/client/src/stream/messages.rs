@@ -37,14 +37,14 @@ use uuid::{Builder, Uuid};
 
 use super::Sections;
 
-pub const SYN: u8 = 1;
-pub const STREAM: u8 = 2;
+const SYN: u8 = 1;
+const STREAM: u8 = 2;
 pub const RECEIVED: u8 = 3;
 pub const COMPLETE: u8 = 5;
 pub const FAILED: u8 = 6;
 pub const KEEP_ALIVE: u8 = 7;
 pub const SYNACK: u8 = 8;
-pub const INIT: u8 = 10;
+const INIT: u8 = 10;
 
 /// Those of Cassandra 4 and 5.0. Their streaming messages are the same.
 pub const VERSIONS: RangeInclusive<u8> = 12..=13;

@@ -17,6 +17,7 @@ use bulkload_sstable::{
     expected::{ExpectedPartition, ExpectedRow},
     schema::TableSchema,
 };
+use bulkload_values::private;
 
 pub use self::compare::Counts;
 use self::{
@@ -37,7 +38,7 @@ const INQUIRIES: usize = 2;
 pub enum VerifyError {
     #[error(transparent)]
     Cluster(#[from] ClusterError),
-    #[error("{key}: {fault}, by {read} on {node}")]
+    #[error("{}: {fault}, by {read} on {node}", private(.key))]
     Wrong {
         key: String,
         fault: String,
@@ -159,9 +160,7 @@ impl<'a> Verifier<'a> {
         };
         let mut parts: Vec<(&[Read], &[ExpectedRow])> =
             runs(&partition.rows).map(|run| (ways, run)).collect();
-        if effort != Effort::RowsOnce
-            && (partition.deleted_at.is_some() || !partition.statics.is_empty())
-        {
+        if effort != Effort::RowsOnce && has_head(partition) {
             parts.push((&[Read::Head], &[]));
         }
 
@@ -233,16 +232,9 @@ impl<'a> Verifier<'a> {
 
         let mut counts = Counts::default();
         for row in rows.iter().map(Some).chain(rows.is_empty().then_some(None)) {
-            let stored = reply
-                .rows
-                .iter()
-                .find(|stored| row.is_none_or(|row| stored.is(row)));
-            let comparison = self.compare(question.partition, row, stored);
-            let is_right = comparison.absent.is_empty() && comparison.faults.is_empty();
-            counts += if is_right {
-                comparison.counts
-            } else {
-                self.inquire_patiently(question, row).await?
+            counts += match self.find_right(partition, row, &reply.rows) {
+                Some(right) => right,
+                None => self.inquire_patiently(question, row).await?,
             };
         }
         Ok(counts)
@@ -318,11 +310,9 @@ impl<'a> Verifier<'a> {
                 return Err(wrong(format!("{} is missing", latest.what)));
             }
             counts.superseded += absent.len() as u64;
-            counts.presumed_deleted += if met_tombstones {
-                0
-            } else {
-                absent.len() as u64
-            };
+            if !met_tombstones {
+                counts.presumed_deleted += absent.len() as u64;
+            }
         }
         Ok(counts)
     }
@@ -365,6 +355,18 @@ impl<'a> Verifier<'a> {
         }))
     }
 
+    /// The counts of a row, or without one of the head, if it is among `stored` as it should be.
+    fn find_right(
+        &self,
+        partition: &ExpectedPartition,
+        row: Option<&ExpectedRow>,
+        stored: &[StoredRow],
+    ) -> Option<Counts> {
+        let stored = stored.iter().find(|it| row.is_none_or(|row| it.is(row)));
+        let found = self.compare(partition, row, stored);
+        (found.absent.is_empty() && found.faults.is_empty()).then_some(found.counts)
+    }
+
     fn compare(
         &self,
         partition: &ExpectedPartition,
@@ -397,6 +399,11 @@ impl<'a> Verifier<'a> {
             .collect::<Vec<_>>()
             .join(", ")
     }
+}
+
+/// Whether it has a tombstone or static cells, which are read apart from its rows.
+fn has_head(partition: &ExpectedPartition) -> bool {
+    partition.deleted_at.is_some() || !partition.statics.is_empty()
 }
 
 /// The rows in runs that one slice can read.

@@ -3,7 +3,7 @@
 use bulkload_sstable::expected::ExpectedPartition;
 
 use super::{
-    Counts, Replicas, Verifier,
+    Counts, Replicas, Verifier, has_head,
     reads::{Reply, StoredRow},
 };
 use crate::cluster::ClusterError;
@@ -49,22 +49,10 @@ impl Verifier<'_> {
     }
 
     fn account_for(&self, partition: &ExpectedPartition, stored: &[StoredRow]) -> Option<Counts> {
-        let has_head = partition.deleted_at.is_some() || !partition.statics.is_empty();
         let mut counts = Counts::default();
-        for row in partition
-            .rows
-            .iter()
-            .map(Some)
-            .chain(has_head.then_some(None))
-        {
-            let stored = stored
-                .iter()
-                .find(|stored| row.is_none_or(|row| stored.is(row)));
-            let comparison = self.compare(partition, row, stored);
-            if !comparison.absent.is_empty() || !comparison.faults.is_empty() {
-                return None;
-            }
-            counts += comparison.counts;
+        let head = has_head(partition).then_some(None);
+        for row in partition.rows.iter().map(Some).chain(head) {
+            counts += self.find_right(partition, row, stored)?;
         }
         Some(counts)
     }
