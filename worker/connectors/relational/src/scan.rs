@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use crate::{
     server::{Connection, Key, Page, Table},
-    source::Shared,
+    source::Remote,
 };
 
 const PAGE_ROWS: usize = 8192;
@@ -38,11 +38,11 @@ pub struct Scan {
 
 impl Scan {
     /// A page that a fault cuts short is dropped and asked for again, so no row is lost or repeated.
-    pub async fn run(mut self, shared: &Shared, table: &Table, feed: Feed<Rows>) -> Result<()> {
+    pub async fn run(mut self, remote: &Remote, table: &Table, feed: Feed<Rows>) -> Result<()> {
         let mut backoff = Backoff::within(PATIENCE);
         loop {
             let mut has_sent = false;
-            let error = match self.attempt(shared, table, &feed, &mut has_sent).await {
+            let error = match self.attempt(remote, table, &feed, &mut has_sent).await {
                 Err(error) if error.reason == Reason::Unavailable => error,
                 outcome => return outcome,
             };
@@ -59,17 +59,17 @@ impl Scan {
 
     async fn attempt(
         &mut self,
-        shared: &Shared,
+        remote: &Remote,
         table: &Table,
         feed: &Feed<Rows>,
         has_sent: &mut bool,
     ) -> Result<()> {
-        let mut connection: Box<dyn Connection> = shared.connect().await?;
-        let page_rows = shared.limit.rows_per_reply(PAGE_ROWS);
+        let mut connection: Box<dyn Connection> = remote.connect().await?;
+        let page_rows = remote.limit.rows_per_reply(PAGE_ROWS);
         let query_rows = page_rows * PAGES_PER_QUERY;
         loop {
             connection
-                .start(&self.sql(shared, table, query_rows))
+                .start(&self.sql(remote, table, query_rows))
                 .await?;
             let (mut total, mut has_ended) = (0, false);
             while !has_ended {
@@ -79,7 +79,7 @@ impl Scan {
                 if count > 0 {
                     let last = |&column: &usize| columns[column].value(count - 1).to_vec();
                     self.after = Some(self.key.iter().map(last).collect());
-                    shared.limit.pay(|| count as u64).await;
+                    remote.limit.pay(|| count as u64).await;
                     feed.send(Rows { count, columns }).await?;
                     (total, *has_sent) = (total + count, true);
                 }
@@ -90,7 +90,7 @@ impl Scan {
         }
     }
 
-    pub fn sql(&self, shared: &Shared, table: &Table, limit: usize) -> String {
+    pub fn sql(&self, remote: &Remote, table: &Table, limit: usize) -> String {
         let (name, hint) = (&table.name, table.hint);
         let selected = match self.selected.is_empty() {
             true => "1".into(),
@@ -102,7 +102,7 @@ impl Scan {
         }
         let bounds = [(&self.after, true), (&self.through, false)]
             .into_iter()
-            .filter_map(|(key, after)| Some(shared.server.compare(table, key.as_ref()?, after)));
+            .filter_map(|(key, after)| Some(remote.server.compare(table, key.as_ref()?, after)));
         format!(
             "SELECT {selected} FROM {name} {hint} WHERE {} ORDER BY {} LIMIT {limit}",
             bounds.chain([filter.into()]).join(" AND "),

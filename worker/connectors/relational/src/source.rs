@@ -35,9 +35,10 @@ use crate::{
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
-struct Relation(Arc<Shared>);
+struct TableSource(Arc<Remote>);
 
-pub struct Shared {
+/// A table on its server, and how to reach it. All of a process's scans share it.
+pub struct Remote {
     pub server: &'static dyn Server,
     pub limit: RowLimit,
     field: &'static str,
@@ -78,7 +79,7 @@ pub fn open(source: &SourceSpec, surroundings: &Surroundings<'_>) -> Result<Arc<
         dialect: Some(server.dialect()),
         ..Conventions::default()
     };
-    Ok(Arc::new(Relation(Arc::new(Shared {
+    Ok(Arc::new(TableSource(Arc::new(Remote {
         server,
         limit: RowLimit::new(source, surroundings),
         field,
@@ -114,7 +115,7 @@ fn name_parts(name: &str) -> Result<Vec<String>> {
     Ok(parts)
 }
 
-impl Shared {
+impl Remote {
     pub async fn connect(&self) -> Result<Box<dyn Connection>> {
         let login = Login::new(self.field, &self.settings, &self.access)?;
         tokio::time::timeout(LOGIN_TIMEOUT, self.server.connect(&login))
@@ -227,7 +228,7 @@ fn key_names(table: &Table) -> Vec<String> {
 }
 
 #[async_trait::async_trait]
-impl Source for Relation {
+impl Source for TableSource {
     async fn pin(&self) -> Result<(Pinned, Option<Vec<Object>>)> {
         let columns = &self.0.table().await?.columns;
         let names = columns.iter().map(|column| &column.name).collect_vec();

@@ -11,11 +11,10 @@ use arrow::{
 use bulkload_base::error::{Error, Result};
 use bulkload_storage::{Location, Object};
 use hashbrown::HashSet;
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::{damaged, schema::Column, unreadable};
+use super::{damaged, open_parquet, schema::Column, unreadable};
 use crate::source::{corrupt, limits, reader::guarded};
 
 /// What a bitmap starts with, in both formats.
@@ -88,9 +87,7 @@ impl Deleted {
             self.positions |= bitmap(content)?;
             return Ok(());
         }
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let file = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options);
-        let file = file.map_err(damaged)?;
+        let file = open_parquet(bytes)?;
         let fields = file.schema().fields().clone();
         for batch in file.build().map_err(damaged)? {
             let batch = batch.map_err(damaged)?;

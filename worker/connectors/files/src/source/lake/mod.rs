@@ -24,6 +24,7 @@ use bulkload_storage::{Location, Object};
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use serde::{Deserialize, Serialize};
 use tokio::{runtime::Handle, sync::OnceCell};
 
@@ -276,13 +277,18 @@ fn unchanging(key: &str, size: u64) -> Object {
     Object::new(key.into(), size, Object::ANY_VERSION.into())
 }
 
-/// The key of a file that a log names by its URI. A log can't lead a worker to another store than its own.
-fn key_in(store: &Location, uri: &str) -> Result<String> {
-    let plain = match uri.split_once(':') {
+/// A URI as we spell it. Hadoop has other schemes for S3, and one for local files.
+fn respelled(uri: &str) -> String {
+    match uri.split_once(':') {
         Some(("s3a" | "s3n", rest)) => format!("s3:{rest}"),
         Some(("file", rest)) => rest.strip_prefix("//").unwrap_or(rest).into(),
         _ => uri.into(),
-    };
+    }
+}
+
+/// The key of a file that a log names by its URI. A log can't lead a worker to another store than its own.
+fn key_in(store: &Location, uri: &str) -> Result<String> {
+    let plain = respelled(uri);
     let (top, has_paths) = (store.at("").to_string(), store.key().starts_with('/'));
     let key = plain.strip_prefix(&top);
     let key = key.filter(|key| !has_paths || key.starts_with('/'));
@@ -296,6 +302,12 @@ fn key_in(store: &Location, uri: &str) -> Result<String> {
 
 async fn fetch(file: &Location) -> Result<Bytes> {
     file.get().await?.ok_or_else(|| missing(file))
+}
+
+/// For a checkpoint or a file of deletes, which is read whole.
+fn open_parquet(bytes: Bytes) -> Result<ParquetRecordBatchReaderBuilder<Bytes>> {
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options).map_err(damaged)
 }
 
 fn missing(file: &Location) -> Error {

@@ -10,14 +10,11 @@ use bulkload_storage::Location;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
-use parquet::arrow::{
-    ProjectionMask,
-    arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder},
-};
+use parquet::arrow::ProjectionMask;
 use serde::Deserialize;
 
 use crate::source::{
-    lake::{Choice, damaged, fetch},
+    lake::{Choice, damaged, fetch, missing, open_parquet},
     reader::guarded,
 };
 
@@ -176,7 +173,7 @@ impl Log {
             .clone()
             .find(|it| self.commits.binary_search(it).is_err())
         {
-            return Err(crate::source::lake::missing(&self.commit(lost)));
+            return Err(missing(&self.commit(lost)));
         }
         let parts = checkpoint.into_iter().flat_map(|(_, parts)| parts);
         Ok((
@@ -200,9 +197,7 @@ pub fn read(file: &Location, bytes: Bytes, take: &mut dyn FnMut(Action)) -> Resu
         .at(file);
     }
     let batches = || {
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options);
-        let builder = builder.map_err(damaged)?;
+        let builder = open_parquet(bytes)?;
         let leaves = builder.parquet_schema().columns().iter().enumerate();
         let leaves = leaves.filter(|(_, leaf)| {
             let path = leaf.path().parts();

@@ -20,7 +20,8 @@ use self::{
     metadata::Metadata,
 };
 use super::{
-    Choice, FETCHES_AT_ONCE, Snapshot, damaged, deletes::Delete, fetch, key_in, missing, unchanging,
+    Choice, FETCHES_AT_ONCE, Snapshot, damaged, deletes::Delete, fetch, key_in, missing, respelled,
+    unchanging,
 };
 use crate::source::{limits, stores::Stores, table_formats::iceberg_version};
 
@@ -30,12 +31,8 @@ pub(super) async fn from_catalog(
     choice: Choice,
 ) -> Result<Snapshot> {
     let metadata = catalog::load(source, &stores.access).await?;
-    let folder = metadata.location.replacen("s3n:", "s3:", 1);
-    let folder = match folder.strip_prefix("file:") {
-        Some(path) => path.strip_prefix("//").unwrap_or(path),
-        None => &folder,
-    };
-    snapshot(stores.open(folder).await.at("table")?, metadata, choice).await
+    let folder = stores.open(&respelled(&metadata.location)).await;
+    snapshot(folder.at("table")?, metadata, choice).await
 }
 
 /// `place` is the table's folder, or a metadata file.
