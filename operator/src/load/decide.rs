@@ -88,10 +88,8 @@ pub fn decide(
         ..Handled::default()
     });
     let parsed = Calendar::of(&load.spec, now);
-    let (calendar, revision) = (
-        parsed.as_ref().ok().and_then(Option::as_ref),
-        load.spec.revision(),
-    );
+    let calendar = parsed.as_ref().ok().and_then(Option::as_ref);
+    let revision = load.spec.revision();
     let (notices, steps, wait, wake) = Default::default();
     let mut draft = Draft {
         load,

@@ -270,10 +270,8 @@ impl Draft<'_> {
 
     /// A backfill ends at its last slot, or where the schedule takes over.
     fn end_backfill(&mut self, calendar: &Calendar) {
-        let (last, scheduled) = (
-            calendar.backfill.map(|(_, last)| last),
-            self.status.next_schedule_time,
-        );
+        let last = calendar.backfill.map(|(_, last)| last);
+        let scheduled = self.status.next_schedule_time;
         self.status
             .next_backfill_time
             .take_if(|next| Some(*next) > last || Some(*next) >= scheduled);

@@ -102,10 +102,8 @@ pub async fn observe(
     let Some(job) = cluster.beside::<Job>(beside).get_opt(name).await? else {
         return Ok(Observed::Missing);
     };
-    let (status, api) = (
-        job.status.clone().unwrap_or_default(),
-        cluster.beside::<Pod>(beside),
-    );
+    let status = job.status.clone().unwrap_or_default();
+    let api = cluster.beside::<Pod>(beside);
     let mut params = ListParams::default().limit(PODS_READ);
     params = params.labels(&format!(
         "batch.kubernetes.io/controller-uid={}",
@@ -204,10 +202,8 @@ pub fn classify(job: &Job, pods: &[Pod], now: Time) -> Observed {
     if condition(&status, "Complete").is_some() {
         return Observed::Succeeded(None);
     }
-    let (verdict, is_permanent) = (
-        condition(&status, "Failed"),
-        ended_with(EXIT_PERMANENT).is_some(),
-    );
+    let verdict = condition(&status, "Failed");
+    let is_permanent = ended_with(EXIT_PERMANENT).is_some();
     if let Some(refusal) = pods
         .iter()
         .find_map(rejection)

@@ -29,11 +29,9 @@ pub struct Estimate {
 
 /// Blocks.
 pub fn estimate(request: &Request, checked: &Checked) -> Result<Estimate> {
-    let (tasks, flow, memory) = (
-        &checked.scan_tasks,
-        &checked.flow,
-        request.budget.task_memory,
-    );
+    let tasks = &checked.scan_tasks;
+    let flow = &checked.flow;
+    let memory = request.budget.task_memory;
     let mut estimate = Estimate {
         scan_tasks: tasks.len() as u64,
         ..Estimate::default()

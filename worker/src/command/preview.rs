@@ -111,10 +111,8 @@ fn first_rows(
     limit: u64,
 ) -> Result<Vec<Vec<String>>> {
     let (limits, memory) = (&request.spec.bad_records, request.budget.task_memory);
-    let (mappings, relations) = (
-        tables.iter().map(|(mapping, _)| mapping),
-        &sources.catalog.relations,
-    );
+    let mappings = tables.iter().map(|(mapping, _)| mapping);
+    let relations = &sources.catalog.relations;
     let flow = Dataflow::new(mappings.clone(), relations.len())?;
     let (mut numbers, mut rejected, mut read) = (0.., Rejected::default(), Some(0));
     let mut mapper = Mapper::new(&flow, memory);

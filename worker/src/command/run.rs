@@ -35,10 +35,8 @@ pub async fn run(request: Request, loads: bool) -> Result<Report> {
         Planned::Resumed(context) => (context, true),
         Planned::Finished { receipt, .. } => return Ok(receipt),
     };
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let interrupted = async {
         tokio::select! {
             _ = interrupt.recv() => {}

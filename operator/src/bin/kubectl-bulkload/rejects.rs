@@ -16,11 +16,9 @@ use kube::ResourceExt;
 use tokio::io::AsyncBufReadExt;
 
 pub async fn show(run: BulkLoadRun, limit: usize, endpoint: Option<String>) -> Result<()> {
-    let (name, spec, status) = (
-        run.name_any(),
-        run.spec.snapshot,
-        run.status.unwrap_or_default(),
-    );
+    let name = run.name_any();
+    let spec = run.spec.snapshot;
+    let status = run.status.unwrap_or_default();
     let stopped = Health::of(&status.conditions).filter(|health| health.reason == "BadRecords");
     for line in stopped
         .iter()

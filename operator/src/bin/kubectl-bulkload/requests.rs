@@ -59,14 +59,12 @@ async fn ask(
     subject: Option<String>,
 ) -> Result<BulkLoad> {
     let now = Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true);
-    let (value, began) = (
-        subject
-            .iter()
-            .map(|subject| format!("{subject}@"))
-            .collect::<String>()
-            + &now,
-        Instant::now(),
-    );
+    let value = subject
+        .iter()
+        .map(|subject| format!("{subject}@"))
+        .collect::<String>()
+        + &now;
+    let began = Instant::now();
     loop {
         let load = get(client, name).await?;
         // The operator takes a request that it finds on a new BulkLoad for one that was served long ago.
@@ -161,10 +159,8 @@ pub async fn run(
         return Ok(());
     }
 
-    let (earlier_runs, mut said) = (
-        load.status.map_or(0, |status| status.run_count),
-        String::new(),
-    );
+    let earlier_runs = load.status.map_or(0, |status| status.run_count);
+    let mut said = String::new();
     let (ended, message) = follow(client, name, |load| {
         let health = load
             .status
@@ -387,10 +383,8 @@ pub async fn cancel(client: &Client, name: &str, run: Option<String>) -> Result<
 
 pub async fn waive(client: &Client, name: &str, slot: Option<String>) -> Result<()> {
     let load = get(client, name).await?;
-    let (slot, status) = (
-        slot.map(|text| load.spec.parse_slot(&text)).transpose()?,
-        load.status.unwrap_or_default(),
-    );
+    let slot = slot.map(|text| load.spec.parse_slot(&text)).transpose()?;
+    let status = load.status.unwrap_or_default();
     let failed = status
         .failed
         .iter()

@@ -149,14 +149,12 @@ impl Progression<'_> {
 
     pub fn fail(mut self, reason: &str, message: String, step: Option<Step>) -> Decision {
         self.status.transient = TRANSIENT.contains(&reason);
-        let (stage, ended) = (
-            self.stage(),
-            if reason == CANCELLED {
-                "stopped"
-            } else {
-                "failed"
-            },
-        );
+        let stage = self.stage();
+        let ended = if reason == CANCELLED {
+            "stopped"
+        } else {
+            "failed"
+        };
         let has_begun = stage == Stage::Verify || stage == Stage::Load && self.status.loading;
         let health = if has_begun || self.status.partially_loaded && stage != Stage::Clean {
             let tasks = &self.status.progress.tasks;

@@ -299,10 +299,8 @@ impl<'a> Reconciler<'a> {
         let (time, row) = (change.time, &record.key[..change.row]);
         let find = |subject: Subject<'_>| self.find(subject);
         let partition = (change.partition < change.row).then(|| &row[..change.partition]);
-        let (mut is_hidden, mut earliest) = (
-            false,
-            find(Subject::Postponed(row, time)).map_or(time, |it| it.next),
-        );
+        let mut is_hidden = false;
+        let mut earliest = find(Subject::Postponed(row, time)).map_or(time, |it| it.next);
         for delete in partition
             .into_iter()
             .chain([row])

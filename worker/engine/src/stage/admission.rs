@@ -80,10 +80,8 @@ impl Admission {
             );
         }
         let mut tables = vec![(Vec::new(), Vec::new()); context.tables.len()];
-        let (mut manifests, mut task) = (
-            write::manifests(&context.root, (0..cut.write_tasks.count()).collect()),
-            0,
-        );
+        let mut manifests = write::manifests(&context.root, (0..cut.write_tasks.count()).collect());
+        let mut task = 0;
         while let Some(manifest) = manifests.try_next().await? {
             let files = manifest
                 .files

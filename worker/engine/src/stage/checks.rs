@@ -127,10 +127,8 @@ impl Sources {
 
     pub fn table_plans(&self, request: &Request, described: &Described) -> Result<Vec<TablePlan>> {
         let plan = |(index, (target, _, place)): (usize, (usize, _, String))| {
-            let (table, restores) = (
-                &described.tables[index],
-                described.restored.get(index).cloned(),
-            );
+            let table = &described.tables[index];
+            let restores = described.restored.get(index).cloned();
             if !table
                 .write_time
                 .timestamp_subsec_nanos()

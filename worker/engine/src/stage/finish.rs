@@ -86,10 +86,8 @@ async fn commit_versions(context: &Context, cut: &Cut) -> Result<()> {
 
 /// Ends a run that only compares. A pod's leaves a receipt, and the rows that differ beside the bad records.
 pub async fn compared(context: &Context, cut: &Cut) -> Result<Report> {
-    let (mut report, execution) = (
-        summary::written(context, cut).await?,
-        &context.plan.execution,
-    );
+    let mut report = summary::written(context, cut).await?;
+    let execution = &context.plan.execution;
     for table in report
         .tables
         .iter_mut()

@@ -173,10 +173,8 @@ async fn each_file_set<T: Serialize + DeserializeOwned>(
             if !is_admitted || location.head().await?.is_some() {
                 continue;
             }
-            let (bound, journal) = (
-                &context.tables[table],
-                root.child(format!("journal/{number}-{table}")),
-            );
+            let bound = &context.tables[table];
+            let journal = root.child(format!("journal/{number}-{table}"));
             let file_set = context.file_set(table, &files, &journal);
             let started = Utc::now();
             let (result, held_by) = work(table, &file_set).await.at(&bound.place)?;

@@ -142,10 +142,8 @@ impl Versions {
 
     /// Removes the versions past `keepVersions`, and returns the names of the others.
     pub async fn prune(&self, ledger: &Ledger, table: &Table) -> Result<Vec<DateTime<Utc>>> {
-        let (versions, kept) = (
-            self.list(ledger).await?,
-            table.keep_versions.unwrap_or(DEFAULT_KEPT) as usize,
-        );
+        let versions = self.list(ledger).await?;
+        let kept = table.keep_versions.unwrap_or(DEFAULT_KEPT) as usize;
         for version in versions.iter().skip(kept) {
             self.remove(&version.key).await?;
         }

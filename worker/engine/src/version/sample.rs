@@ -32,14 +32,12 @@ impl Sample {
 
     /// Whether the rows of [`Self::scan`] are its own. Blocks.
     pub fn matches(&self, mut live: LiveRows) -> Result<bool> {
-        let (mut found, mut state) = (
-            Self {
-                rows: 0,
-                digest: 0,
-                ..self.clone()
-            },
-            RowState::new(Detail::Values),
-        );
+        let mut found = Self {
+            rows: 0,
+            digest: 0,
+            ..self.clone()
+        };
+        let mut state = RowState::new(Detail::Values);
         while found.rows < SAMPLE_ROWS
             && let Some(states) = live.receive()?
         {

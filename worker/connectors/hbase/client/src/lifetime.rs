@@ -22,10 +22,8 @@ impl Table {
             versions: 3,
             ..Selection::family("table")
         };
-        let (meta, row) = (
-            self.client.table(TableName::meta()),
-            self.name.to_string().into_bytes(),
-        );
+        let meta = self.client.table(TableName::meta());
+        let row = self.name.to_string().into_bytes();
         let own_row = Scan {
             start: row.clone(),
             stop: Bound::Included(row),

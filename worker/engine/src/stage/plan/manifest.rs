@@ -95,10 +95,8 @@ pub async fn commit(
     let sizes: Vec<_> = (0..checked.sources.pinned.len())
         .map(|source| checked.size(source))
         .collect();
-    let (root, tasks) = (
-        staging.run(&execution.key),
-        std::mem::take(&mut checked.scan_tasks),
-    );
+    let root = staging.run(&execution.key);
+    let tasks = std::mem::take(&mut checked.scan_tasks);
     let mut sources = Vec::new();
     for (index, relation) in checked.sources.catalog.relations.iter().enumerate() {
         lookup::stage(&root, index, relation).await?;
@@ -120,10 +118,8 @@ pub async fn commit(
     let scan_tasks = blocking(move || Pack::write(&folder, "scan-tasks".into(), tasks.iter()))
         .await
         .at("staging")?;
-    let (loads, listing) = (
-        caller.loads() && request.action.loads(),
-        listing::of(&checked.sources.objects),
-    );
+    let loads = caller.loads() && request.action.loads();
+    let listing = listing::of(&checked.sources.objects);
     if loads {
         listing::stage(&root, &listing).await?;
     }

@@ -92,10 +92,8 @@ impl<W: AsyncWrite + Unpin> Session<W> {
                     .collect(),
             ),
             (Form::Partial, Some(info)) => {
-                let (length, stored_length) = (
-                    info.compression.chunk_length.into(),
-                    sstable.size(Component::Data),
-                );
+                let length = info.compression.chunk_length.into();
+                let stored_length = sstable.size(Component::Data);
                 let numbers = chunk_runs(sections, length);
                 let offset = |number: usize| {
                     info.chunk_offsets

@@ -26,10 +26,8 @@ const FEATURES: [&str; 9] = [
 ];
 
 pub fn columns(metadata: &Metadata, protocol: &Protocol) -> Result<Vec<Column>> {
-    let (version, features) = (
-        protocol.min_reader_version,
-        protocol.reader_features.iter().flatten(),
-    );
+    let version = protocol.min_reader_version;
+    let features = protocol.reader_features.iter().flatten();
     if version > LATEST_READER {
         return Err(unsupported(format!(
             "version {version} of the reader's protocol"

@@ -73,10 +73,8 @@ pub fn entries(store: &Location, manifest: &Manifest, version: &Version) -> Resu
         let inherited = (status == ADDED || manifest.sequence == 0).then_some(manifest.sequence);
         let sequence = record.number("sequence_number").or(inherited);
         let file = record.needed("data_file", Record::record)?;
-        let (path, kind) = (
-            file.needed("file_path", Record::text)?,
-            kind(file, version)?,
-        );
+        let path = file.needed("file_path", Record::text)?;
+        let kind = kind(file, version)?;
         let mut content = Content::default();
         Ok(Some(Entry {
             path: path.into(),
