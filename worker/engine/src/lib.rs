@@ -2,7 +2,7 @@
 //!
 //! It knows no connector: it gets them through [`stage::Connectors`].
 
-pub mod compare;
+mod compare;
 mod guards;
 mod ledger;
 mod order;

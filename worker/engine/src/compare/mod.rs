@@ -12,8 +12,10 @@ use bulkload_connector::sink::Detail;
 use bulkload_crds::{Mode, protocol::Action};
 use serde::{Deserialize, Serialize};
 
-pub use self::difference::{Difference, SHOWN_DIFFERENCES};
-pub(crate) use self::walk::{Walk, live_states};
+pub use self::{
+    difference::{Difference, SHOWN_DIFFERENCES},
+    walk::{Walk, live_states},
+};
 
 /// How one table's rows are compared.
 #[derive(Clone, Copy, Debug)]

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Fails unless every load and every verification has been committed.
-pub async fn clean(context: &Context, cut: &Cut) -> Result<Report> {
+pub(super) async fn clean(context: &Context, cut: &Cut) -> Result<Report> {
     let mut report = summary::loaded(context, cut).await?;
     let key = &context.plan.execution.key;
     let admission: Admission = document::read(&Admission::location(&context.root)).await?;
@@ -85,7 +85,7 @@ async fn commit_versions(context: &Context, cut: &Cut) -> Result<()> {
 }
 
 /// Ends a run that only compares. A pod's leaves a receipt, and the rows that differ beside the bad records.
-pub async fn compared(context: &Context, cut: &Cut) -> Result<Report> {
+pub(super) async fn compared(context: &Context, cut: &Cut) -> Result<Report> {
     let mut report = summary::written(context, cut).await?;
     let execution = &context.plan.execution;
     for table in report
@@ -127,7 +127,7 @@ pub async fn resume_clean(staging: &Staging, key: &str) -> Result<Option<Report>
 }
 
 /// Ends a `--no-load` run: only its store files stay.
-pub async fn keep_files(context: &Context, cut: &Cut) -> Result<Report> {
+pub(super) async fn keep_files(context: &Context, cut: &Cut) -> Result<Report> {
     let mut report = summary::written(context, cut).await?;
     for (index, table) in report.tables.iter_mut().enumerate() {
         table.outcome = Outcome::Written;

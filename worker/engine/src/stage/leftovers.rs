@@ -29,7 +29,7 @@ impl Lease {
         root.child("lease.json")
     }
 
-    pub async fn take(root: &Location) -> Result<()> {
+    pub(super) async fn take(root: &Location) -> Result<()> {
         let lease = Self {
             expires: Utc::now() + LEASE,
             machine: machine(),
@@ -67,7 +67,7 @@ fn machine() -> Option<String> {
 }
 
 /// Plan does this too, so that executions which keep failing do not pile up. It spares the plans that still vie with its own.
-pub async fn remove_others(context: &Context, spares_rivals: bool) -> Result<()> {
+pub(super) async fn remove_others(context: &Context, spares_rivals: bool) -> Result<()> {
     let (staging, own) = (&context.staging, &context.plan.execution);
     for key in staging
         .runs()
@@ -86,7 +86,7 @@ pub async fn remove_others(context: &Context, spares_rivals: bool) -> Result<()>
     remove_versions(context).await
 }
 
-pub async fn remove_versions(context: &Context) -> Result<()> {
+pub(super) async fn remove_versions(context: &Context) -> Result<()> {
     if context.tables.iter().any(BoundTable::writes_version) {
         version::remove_unfinished(&context.staging).await?;
     }
@@ -123,7 +123,7 @@ async fn is_left_over(context: &Context, key: &str) -> Result<bool> {
     })
 }
 
-pub async fn remove(staging: &Staging, key: &str) -> Result<()> {
+pub(super) async fn remove(staging: &Staging, key: &str) -> Result<()> {
     let (tickets, root) = (staging.tickets(key), staging.run(key));
     tokio::try_join!(tickets.remove_folder(), root.remove_folder()).map(drop)
 }

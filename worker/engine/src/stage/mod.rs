@@ -29,7 +29,7 @@ pub mod finish;
 mod history;
 pub mod leftovers;
 mod listing;
-pub mod load;
+mod load;
 mod lookup;
 pub mod plan;
 pub mod produce;

@@ -73,7 +73,7 @@ impl Request {
         })
     }
 
-    pub fn time_zone(&self) -> Result<Tz> {
+    pub(super) fn time_zone(&self) -> Result<Tz> {
         self.spec.zone().map_err(Error::spec)
     }
 
@@ -88,7 +88,7 @@ impl Request {
         })
     }
 
-    pub async fn inputs(&self, started: DateTime<Utc>) -> Result<Vec<Arc<dyn Source>>> {
+    pub(super) async fn inputs(&self, started: DateTime<Utc>) -> Result<Vec<Arc<dyn Source>>> {
         let (surroundings, mut inputs) = (self.surroundings(started)?, Vec::new());
         for (index, source) in self.spec.sources.iter().enumerate() {
             inputs.push(
@@ -136,11 +136,12 @@ impl Request {
         })
     }
 
-    pub fn source_place(&self, index: usize) -> String {
+    pub(super) fn source_place(&self, index: usize) -> String {
         format!("sources[{index}] ({})", self.spec.sources[index].name)
     }
 
-    /// Every table that the action is about, with its target's number and its place in the spec, in the order in which plans number them.
+    /// Every table that the action is about, with its target's number and its place in the spec. Plans number the tables
+    /// in this order.
     pub fn tables(&self) -> impl Iterator<Item = (usize, &bulkload_crds::Table, String)> {
         self.spec
             .targets

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The whole report. It needs every load and every verification to have been committed.
-pub async fn loaded(context: &Context, cut: &Cut) -> Result<Report> {
+pub(super) async fn loaded(context: &Context, cut: &Cut) -> Result<Report> {
     let mut report = written(context, cut).await?;
     let loads: Vec<Done<Loaded>> = load::results(&context.root, load::LOAD).await?;
     let verifies = context.request.spec.verify != Verify::None;
@@ -127,7 +127,7 @@ pub fn scanned(context: &Context, cut: &Cut) -> Report {
 }
 
 /// What is known once the files are complete.
-pub async fn written(context: &Context, cut: &Cut) -> Result<Report> {
+pub(super) async fn written(context: &Context, cut: &Cut) -> Result<Report> {
     let checkpoint = Checkpoint::make(context, cut).await?;
     let table = |(index, (books, plan)): (usize, (&TableBooks, &TablePlan))| {
         let comparison = context.tables[index]
@@ -206,7 +206,11 @@ pub async fn written(context: &Context, cut: &Cut) -> Result<Report> {
 }
 
 /// That of a run which has no table to load.
-pub fn skipped(request: &Request, tables: &[PlannedTable], skips: Vec<Option<Skip>>) -> Report {
+pub(super) fn skipped(
+    request: &Request,
+    tables: &[PlannedTable],
+    skips: Vec<Option<Skip>>,
+) -> Report {
     let source = |source: &bulkload_crds::Source| SourceReport {
         name: source.name.clone(),
         ..SourceReport::default()
