@@ -18,7 +18,7 @@ use crate::{BulkLoadStatus, Role, Source, Target, Workers, is_default};
 )]
 #[kube(
     shortname = "bl",
-    doc = "Loads files from S3 into HBase and Cassandra tables."
+    doc = "Loads files or tables, through SQL, into HBase and Cassandra tables."
 )]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BulkLoadSpec {

@@ -7,7 +7,7 @@ use bulkload_crds::protocol::SECRETS_PATH;
 use crate::error::{Error, Reason, Result};
 
 /// Names a folder of Secrets for the `bulkload` command, laid out as in a pod.
-pub const SECRETS_VARIABLE: &str = "BULKLOAD_SECRETS";
+const SECRETS_VARIABLE: &str = "BULKLOAD_SECRETS";
 
 /// Stands for a Secret that is in the environment even where others are in a folder. Kubernetes has no such name.
 pub const ENVIRONMENT: &str = "(environment)";

@@ -160,6 +160,17 @@ impl RunStore {
         }
     }
 
+    /// Frees the blocks in memory that hold only keys from `start` up to `end`, which nobody may read again.
+    pub fn release(&self, slice: &Slice, (start, end): (&[u8], Option<&[u8]>)) {
+        if let Some(blocks) = self.kept().get_mut(&*slice.path) {
+            let below = |key| blocks.partition_point(|(_, block)| Record::at(block).key < key);
+            // The last one that starts below the end may reach past it.
+            let last = end.map_or(blocks.len(), |end| below(end).saturating_sub(1));
+            let first = below(start).min(last);
+            blocks.drain(first..last);
+        }
+    }
+
     fn kept(&self) -> std::sync::MutexGuard<'_, HashMap<String, Vec<(u64, Bytes)>>> {
         self.kept
             .lock()

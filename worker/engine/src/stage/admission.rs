@@ -80,7 +80,7 @@ impl Admission {
             );
         }
         let mut tables = vec![(Vec::new(), Vec::new()); context.tables.len()];
-        let mut manifests = write::manifests(&context.root, (0..cut.write_tasks.count()).collect());
+        let mut manifests = write::manifests(&context.root, 0..cut.write_tasks.count());
         let mut task = 0;
         while let Some(manifest) = manifests.try_next().await? {
             let files = manifest

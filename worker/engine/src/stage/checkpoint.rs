@@ -127,7 +127,7 @@ impl Checkpoint {
                 ..TableBooks::default()
             })
             .collect_vec();
-        let mut manifests = write::manifests(&context.root, (0..cut.write_tasks.count()).collect());
+        let mut manifests = write::manifests(&context.root, 0..cut.write_tasks.count());
         let mut digests = vec![0_u64; tables.len()];
         while let Some(manifest) = manifests.try_next().await? {
             digests[manifest.table] = digests[manifest.table].wrapping_add(manifest.digest);

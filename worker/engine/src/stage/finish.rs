@@ -56,7 +56,7 @@ async fn commit_versions(context: &Context, cut: &Cut) -> Result<()> {
     }
     let execution = &context.plan.execution;
     let checkpoint = Checkpoint::make(context, cut).await?;
-    let manifests = write::manifests(&context.root, (0..cut.write_tasks.count()).collect());
+    let manifests = write::manifests(&context.root, 0..cut.write_tasks.count());
     let parts = manifests.map_ok(|manifest| manifest.part.map(|part| (manifest.table, part)));
     let parts: Vec<_> = parts.try_collect().await?;
     for (table, parts) in parts.into_iter().flatten().into_group_map() {
@@ -135,7 +135,8 @@ pub(super) async fn keep_files(context: &Context, cut: &Cut) -> Result<Report> {
         table.path = Some(folder.to_string());
     }
     let folders = ["scan", "rounds", "write", "lookups"].map(|name| context.root.child(name));
-    try_join_all(folders.iter().map(Location::remove_folder)).await?;
-    Lease::location(&context.root).remove().await?;
+    let folders = try_join_all(folders.iter().map(Location::remove_folder));
+    let lease = Lease::location(&context.root);
+    tokio::try_join!(folders, lease.remove())?;
     Ok(report)
 }

@@ -75,6 +75,10 @@ pub async fn run(context: &Arc<Context>, share: &Share, cut: Arc<Cut>) -> Result
             written => written,
         };
         let manifest = manifest.at(&context.tables[task.table].place)?;
+        for slice in task.lanes.iter().flatten() {
+            let range = (task.ranges[0].start.as_slice(), task.end.as_deref());
+            context.runs.release(slice, range);
+        }
         let rows = manifest.written + manifest.merged;
         tracing::info!(task = running.number, rows, "wrote");
         Ok(manifest)
@@ -88,10 +92,14 @@ fn manifest_path(task: usize) -> String {
 
 pub(super) fn manifests(
     root: &Location,
-    tasks: Vec<usize>,
+    tasks: impl IntoIterator<Item = usize>,
 ) -> stream::BoxStream<'_, Result<WriteManifest>> {
     let read = move |task| async move { document::read(&root.child(manifest_path(task))).await };
-    Box::pin(stream::iter(tasks).map(read).buffered(FETCHES))
+    Box::pin(
+        stream::iter(Vec::from_iter(tasks))
+            .map(read)
+            .buffered(FETCHES),
+    )
 }
 
 /// Where `--no-load` leaves a table's files. They can share a folder, since no task of such a run is repeated.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::Flaw;
 
-pub const MISMATCH: Flaw =
+const MISMATCH: Flaw =
     "it does not match the source's `dateFormat`, `timeFormat` or `timestampFormat`";
 
 /// A strftime pattern, such as `%d/%m/%Y`.

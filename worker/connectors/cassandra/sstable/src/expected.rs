@@ -25,7 +25,7 @@ pub struct ExpectedRow {
     pub deleted_at: Option<i64>,
     /// The mark that an INSERT leaves, which keeps a row without cells alive. A row that is only deleted has none.
     pub inserted: Option<Stamp>,
-    /// The columns that were set. A sample leaves out those with large values.
+    /// The columns that were set. A sample leaves out those with large values, and most of a very wide row's.
     pub cells: Vec<ExpectedCell>,
 }
 

@@ -291,7 +291,7 @@ impl Selection {
     }
 }
 
-pub fn unseen_column(name: &str) -> String {
+fn unseen_column(name: &str) -> String {
     format!(
         "it has a column {} that the source's first records lack, and a table takes every column; name the \
          columns to load in a `select`",

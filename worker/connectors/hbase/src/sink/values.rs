@@ -1,7 +1,7 @@
 //! SQL values as Java's `Bytes.toBytes` gives them, a column at a time.
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, PrimitiveArray},
+    array::{Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, Int64Array, PrimitiveArray},
     buffer::{Buffer, OffsetBuffer},
     compute::{CastOptions, cast_with_options},
     datatypes::{
@@ -121,14 +121,15 @@ fn fixed<T: ArrowPrimitiveType, const WIDTH: usize>(
     if let Some(nulls) = array.nulls()
         && nulls.null_count() > array.len() / 2
     {
-        let (mut offsets, mut values) = (Vec::with_capacity(array.len() + 1), Vec::new());
+        let filled = array.len() - nulls.null_count();
+        let (mut values, mut done) = (BinaryBuilder::with_capacity(array.len(), filled * WIDTH), 0);
         for row in nulls.valid_indices() {
-            offsets.resize(row + 1, values.len() as i32);
-            values.extend(bytes(array.value(row)));
+            values.append_nulls(row - done);
+            values.append_value(bytes(array.value(row)));
+            done = row + 1;
         }
-        offsets.resize(array.len() + 1, values.len() as i32);
-        let offsets = OffsetBuffer::new(offsets.into());
-        return BinaryArray::new(offsets, Buffer::from_vec(values), Some(nulls.clone()));
+        values.append_nulls(array.len() - done);
+        return values.finish();
     }
     let values: Vec<_> = array.values().iter().map(|&value| bytes(value)).collect();
     let offsets = OffsetBuffer::from_repeated_length(WIDTH, array.len());

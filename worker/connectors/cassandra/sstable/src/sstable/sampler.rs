@@ -12,9 +12,11 @@ use crate::expected::{ExpectedCell, ExpectedPartition};
 
 /// A sample is a row and those that follow it in its partition, so that a slice has something to get wrong.
 const ROWS_PER_SAMPLE: usize = 3;
-/// The most value bytes that are kept of a row. The file's first and last may keep more.
+/// The most bytes that are kept of a row. The file's first and last may keep more.
 const ROW_BUDGET: usize = 4 << 10;
 const EDGE_ROW_BUDGET: usize = 512 << 10;
+/// What a cell counts for besides its value, so that a row of thousands is not kept whole.
+const CELL_COST: usize = 32;
 
 pub(super) struct Sampler {
     samples: Reservoir<ExpectedPartition>,
@@ -93,7 +95,8 @@ fn decode(
 
 fn keep_within(cells: &mut Vec<ExpectedCell>, mut budget: usize) {
     cells.retain(|cell| {
-        let left = budget.checked_sub(cell.value.as_ref().map_or(0, |value| value.0.len()));
+        let left =
+            budget.checked_sub(CELL_COST + cell.value.as_ref().map_or(0, |value| value.0.len()));
         left.inspect(|left| budget = *left).is_some()
     });
 }
