@@ -134,13 +134,17 @@ impl Merge {
         Ok(&self.cursors[self.tree[0]])
     }
 
-    #[inline]
+    #[inline(always)]
     fn precedes(&self, a: usize, b: usize) -> bool {
         let (first, second) = (&self.cursors[a], &self.cursors[b]);
         if first.prefix != second.prefix {
             return first.prefix < second.prefix;
         }
-        match (first.record(), second.record()) {
+        self.precedes_in_tie(a, b)
+    }
+
+    fn precedes_in_tie(&self, a: usize, b: usize) -> bool {
+        match (self.cursors[a].record(), self.cursors[b].record()) {
             (Some(first), Some(second)) => {
                 (first.key, first.ordinal, first.tie, a)
                     < (second.key, second.ordinal, second.tie, b)
@@ -169,9 +173,11 @@ impl Until<'_> {
     #[inline]
     pub fn is_empty(&mut self) -> Result<bool> {
         let cursor = self.merge.winner()?;
-        Ok(match (cursor.record(), self.end) {
-            (Some(record), Some(end)) => (cursor.prefix, record.key) >= end,
-            (record, _) => record.is_none(),
+        Ok(match self.end {
+            Some(end) if cursor.prefix >= end.0 => cursor
+                .record()
+                .is_none_or(|record| (cursor.prefix, record.key) >= end),
+            _ => cursor.block.is_empty(),
         })
     }
 }
@@ -188,7 +194,8 @@ struct Cursor {
     /// Empty at the end.
     block: Bytes,
     offset: usize,
-    /// Of the record at `offset`. The highest at the end.
+    /// These two are of the record at `offset`. The prefix is the highest at the end.
+    size: usize,
     prefix: u64,
 }
 
@@ -198,6 +205,7 @@ impl Cursor {
             blocks,
             block: Bytes::new(),
             offset: 0,
+            size: 0,
             prefix: 0,
         };
         cursor.advance()?;
@@ -214,15 +222,15 @@ impl Cursor {
 
     #[inline]
     fn advance(&mut self) -> Result<()> {
-        self.offset += self.record().map_or(0, |record| record.size());
+        self.offset += self.size;
         if self.offset == self.block.len() {
             // The old one goes first, as both may be large.
             (self.block, self.offset) = (Bytes::new(), 0);
             self.block = self.blocks.next().transpose()?.unwrap_or_default();
         }
-        self.prefix = self
+        (self.prefix, self.size) = self
             .record()
-            .map_or(u64::MAX, |record| prefix(record.key, 0));
+            .map_or((u64::MAX, 0), |it| (prefix(it.key, 0), it.size()));
         Ok(())
     }
 }

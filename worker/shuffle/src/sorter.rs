@@ -32,7 +32,7 @@ pub struct Sorter {
     limit: Option<Limit>,
     records: u64,
     buffers: Vec<Vec<u8>>,
-    count: usize,
+    entries: Vec<Entry>,
     memory: usize,
     size: u64,
     spills: Vec<Blocks>,
@@ -55,7 +55,14 @@ impl Sorter {
         if bytes.capacity() > bytes.len() + bytes.len() / 4 {
             bytes = bytes.to_vec();
         }
-        self.count += count;
+        // Now, while the records are in the processor's cache.
+        let mut position = (self.buffers.len() as u64) << OFFSET_BITS;
+        self.entries.reserve(count);
+        for record in records_in(&bytes) {
+            let prefix = prefix(record.key, 0);
+            self.entries.push(Entry { prefix, position });
+            position += record.size() as u64;
+        }
         self.records += count as u64;
         self.memory += bytes.capacity() + count * size_of::<Entry>();
         self.size += bytes.len() as u64;
@@ -96,18 +103,8 @@ impl Sorter {
 
     fn sort(&mut self) -> Blocks {
         let buffers = Buffers(std::mem::take(&mut self.buffers));
-        let mut entries = Vec::with_capacity(self.count);
-        (self.count, self.memory) = (0, 0);
-        for (buffer, bytes) in buffers.0.iter().enumerate() {
-            let mut offset = 0;
-            for record in records_in(bytes) {
-                entries.push(Entry {
-                    prefix: prefix(record.key, 0),
-                    position: (buffer as u64) << OFFSET_BITS | offset,
-                });
-                offset += record.size() as u64;
-            }
-        }
+        let mut entries = std::mem::take(&mut self.entries);
+        self.memory = 0;
         entries.sort_unstable_by_key(|entry| entry.prefix);
         // Ties are sorted as the blocks are filled, so that each record comes from memory once.
         let (limit, mut group, mut seen) = (self.limit, Vec::new(), 0);

@@ -60,12 +60,9 @@ fn lake(round: &Round) -> Readings {
             report.table(format)["written"],
             round.workload.events().rows()
         );
-        // Or else the next run would need new memory for its page cache.
         std::fs::remove_dir_all(load.folder().join("out")).unwrap();
         seconds
     };
-    // The first run after a pause is slower, whatever it reads.
-    time("parquet");
     // There and back, so that no format gains by its place.
     let formats = ["parquet", "delta", "iceberg"];
     let there = formats.map(|format| (format, time(format)));
