@@ -57,7 +57,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Loads files from S3 into HBase and Cassandra tables.
+        description: Loads files or tables, through SQL, into HBase and Cassandra tables.
         properties:
           spec:
             description: What to read, which tables to derive from it, and when.
