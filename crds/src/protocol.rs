@@ -258,7 +258,7 @@ pub struct Totals {
     pub read: i64,
     /// Bad records.
     pub rejected: i64,
-    /// The size of the sorted runs that the write stage reads, or during a round those that it reads.
+    /// The size of the sorted runs that the write stage reads, or during a round those that it reads, before compression.
     pub shuffled_bytes: i64,
     /// Rows that the SELECTs gave: `written` plus `merged`.
     pub mapped: i64,

@@ -33,7 +33,7 @@ pub enum Fate {
 }
 
 type OnSession = dyn Fn(usize) -> Fate + Send + Sync;
-type OnReply = dyn Fn(usize, &mut [u8]) + Send + Sync;
+type OnReply = dyn Fn(usize, &mut Vec<u8>) + Send + Sync;
 
 /// Nodes are known by their position in [`Cassandra::contacts`].
 #[derive(Default)]
@@ -122,19 +122,19 @@ impl Proxy {
         let inet = |ip: &Ipv4Addr| [[0, 0, 0, 4], ip.octets()].concat();
         copy_beside(loader, &server, || {
             loop {
-                let mut frame = vec![0; FRAME_HEADER_LENGTH];
-                (&server).read_exact(&mut frame)?;
-                let length =
-                    u32::from_be_bytes(*frame.last_chunk().expect("a header ends in a length"));
-                (&server).take(length.into()).read_to_end(&mut frame)?;
-                let body = &mut frame[FRAME_HEADER_LENGTH..];
+                let (mut header, mut length) = ([0; FRAME_HEADER_LENGTH - 4], [0; 4]);
+                (&server).read_exact(&mut header)?;
+                (&server).read_exact(&mut length)?;
+                let mut body = vec![0; u32::from_be_bytes(length) as usize];
+                (&server).read_exact(&mut body)?;
                 for (real, shown) in self.real.iter().zip(&self.hosts) {
-                    replace(body, &inet(real), &inet(shown));
+                    replace(&mut body, &inet(real), &inet(shown));
                 }
                 if let Some(on_reply) = &self.faults.on_reply {
-                    on_reply(node, body);
+                    on_reply(node, &mut body);
                 }
-                loader.write_all(&frame)?;
+                let length = (body.len() as u32).to_be_bytes();
+                loader.write_all(&[&header[..], &length, &body].concat())?;
             }
         })
     }

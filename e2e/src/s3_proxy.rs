@@ -17,6 +17,8 @@ pub enum Fate {
     Pass,
     /// The answer is 503, and the server never sees the request.
     Busy,
+    /// The answer has this status and this body, and the server never sees the request.
+    Answer(&'static str, &'static str),
     /// The connection closes, and the server never sees the request.
     Refuse,
     /// The server carries the request out, and the connection closes in place of the reply.
@@ -102,7 +104,8 @@ fn relay(mut client: &TcpStream, fate: &dyn Fn(&Request) -> Fate) -> io::Result<
     });
     let middle = body.len() / 2;
     match fate {
-        Fate::Busy => return client.write_all(&bare_reply("503 Slow Down")),
+        Fate::Busy => return client.write_all(&own_reply("503 Slow Down", "")),
+        Fate::Answer(status, body) => return client.write_all(&own_reply(status, body)),
         Fate::Refuse => return Ok(()),
         Fate::Corrupt => body
             .iter_mut()
@@ -132,7 +135,9 @@ fn relay(mut client: &TcpStream, fate: &dyn Fn(&Request) -> Fate) -> io::Result<
     match fate {
         Fate::LoseReply => reply.clear(),
         Fate::CutBody | Fate::Stall => reply.truncate(body_start.midpoint(reply.len())),
-        Fate::IgnoreCondition if reply.starts_with(b"HTTP/1.1 412") => reply = bare_reply("200 OK"),
+        Fate::IgnoreCondition if reply.starts_with(b"HTTP/1.1 412") => {
+            reply = own_reply("200 OK", "")
+        }
         _ => {}
     }
     client.write_all(&reply)?;
@@ -142,6 +147,8 @@ fn relay(mut client: &TcpStream, fate: &dyn Fn(&Request) -> Fate) -> io::Result<
     Ok(())
 }
 
-fn bare_reply(status: &str) -> Vec<u8> {
-    format!("HTTP/1.1 {status}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n").into()
+fn own_reply(status: &str, body: &str) -> Vec<u8> {
+    let length = body.len();
+    format!("HTTP/1.1 {status}\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{body}")
+        .into()
 }

@@ -265,7 +265,7 @@ spec:
                         default: 0
                         description: >-
                           The size of the sorted runs that the write stage reads, or during a round those
-                          that it reads.
+                          that it reads, before compression.
                         format: int64
                         type: integer
                       superseded:

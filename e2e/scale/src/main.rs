@@ -183,6 +183,7 @@ async fn make_up_scan(context: &Context, route: impl Fn(u64) -> Vec<u8>) -> Resu
             Mark(
                 route(at * step + random.random_range(0..step)),
                 size * at / marks,
+                0,
             )
         };
         let run = Run {

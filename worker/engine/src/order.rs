@@ -55,6 +55,7 @@ impl OrderedEncoder {
                     Utf8 | Null | Timestamp(..) | Date32 | Decimal128(_, 0)
                 ))
         {
+            let other = bulkload_values::types::name(other);
             let cause = format!("its type is {other}, and it must be a whole number or a time");
             return Err(Error::spec(cause).at(format!("column `{ORDER}`")));
         }

@@ -14,6 +14,8 @@ pub(super) const HEADER_BYTES: usize = 12;
 const IS_PACKED: u32 = 1 << 31;
 /// After a block that did not halve, so many are not tried.
 const UNTRIED_BLOCKS: u32 = 63;
+/// A reader holds a block in both forms for a moment, and a merge has no room for that with a long record.
+const MAX_PACKED_BYTES: usize = 1 << 20;
 
 /// Compresses the blocks that halve. For the others LZ4 takes more of a core than sending the bytes that it saves.
 #[derive(Default)]
@@ -25,8 +27,8 @@ pub(super) struct Packer {
 impl Packer {
     /// Returns the frame's size.
     pub fn write(&mut self, writer: &mut impl Write, block: &[u8]) -> io::Result<usize> {
-        if self.untried > 0 {
-            self.untried -= 1;
+        if self.untried > 0 || block.len() > MAX_PACKED_BYTES {
+            self.untried = self.untried.saturating_sub(1);
             return write(writer, block);
         }
         self.room.resize(block.len() / 2, 0);

@@ -22,17 +22,24 @@ pub struct Run {
     pub path: Arc<str>,
     /// Sparse, from the first record on. The last mark has the last record's route and the end of the last frame.
     pub index: Vec<Mark>,
-    /// The bytes that compression has saved.
-    #[serde(default)]
-    pub saved: u64,
     /// By how much a long record has made its largest block larger than usual. A merge needs room for that.
     #[serde(default)]
     pub oversize: usize,
 }
 
-/// The route of the first record of the frame at an offset.
+/// The route of the first record of a frame, the frame's offset, and the bytes that compression has saved before it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Mark(#[serde(with = "hex")] pub Vec<u8>, pub u64);
+pub struct Mark(
+    #[serde(with = "hex")] pub Vec<u8>,
+    pub u64,
+    #[serde(default, skip_serializing_if = "is_zero")] pub u64,
+);
+
+impl Mark {
+    fn bytes_before(&self) -> u64 {
+        self.1 + self.2
+    }
+}
 
 /// Whole frames of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,25 +52,24 @@ pub struct Slice {
     oversize: usize,
 }
 
-fn is_zero(number: &usize) -> bool {
-    *number == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 impl Run {
     /// Before compression.
     pub fn size(&self) -> u64 {
-        self.end() + self.saved
+        self.index.last().map_or(0, Mark::bytes_before)
     }
 
     fn end(&self) -> u64 {
         self.index.last().map_or(0, |mark| mark.1)
     }
 
-    /// Each mark's route, and about how many bytes of records lie between it and the next.
+    /// Each mark's route, and the bytes between it and the next, before compression.
     pub fn spans(&self) -> impl Iterator<Item = (&[u8], u64)> {
-        let growth = self.size() as f64 / self.end() as f64;
         let marks = self.index.iter().tuple_windows();
-        marks.map(move |(mark, next)| (&*mark.0, ((next.1 - mark.1) as f64 * growth) as u64))
+        marks.map(|(mark, next)| (&*mark.0, next.bytes_before() - mark.bytes_before()))
     }
 
     /// The frames that may hold routes from `start` up to `end`.
@@ -190,6 +196,7 @@ pub struct RunWriter {
     kept: Vec<(u64, Bytes)>,
     stride: u64,
     offset: u64,
+    saved: u64,
     last: Bytes,
     open: Vec<u8>,
 }
@@ -223,18 +230,20 @@ impl RunWriter {
             self.add(block.into(), route_of)?;
         }
         let last = records_in(&self.last).last();
-        self.run
-            .index
-            .extend(last.map(|record| Mark(route_of(record.key).to_vec(), self.offset)));
+        self.run.index.extend(
+            last.map(|record| Mark(route_of(record.key).to_vec(), self.offset, self.saved)),
+        );
         self.file.map(Writer::finish).transpose()?;
         Ok(self.run)
     }
 
     fn add(&mut self, block: Bytes, route_of: RouteOf<'_>) -> Result<()> {
-        if self.offset + self.run.saved >= self.stride * self.run.index.len() as u64 {
-            self.run
-                .index
-                .push(Mark(route_of(Record::at(&block).key).to_vec(), self.offset));
+        if self.offset + self.saved >= self.stride * self.run.index.len() as u64 {
+            self.run.index.push(Mark(
+                route_of(Record::at(&block).key).to_vec(),
+                self.offset,
+                self.saved,
+            ));
         }
         let whole = frame::HEADER_BYTES + block.len();
         let stored = match &mut self.file {
@@ -245,7 +254,7 @@ impl RunWriter {
             }
         };
         self.offset += stored as u64;
-        self.run.saved += (whole - stored) as u64;
+        self.saved += (whole - stored) as u64;
         self.run.oversize = self.run.oversize.max(oversize(&block));
         self.last = block;
         Ok(())

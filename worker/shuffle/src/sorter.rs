@@ -64,14 +64,14 @@ impl Sorter {
             position += record.size() as u64;
         }
         self.records += count as u64;
-        self.memory += bytes.capacity() + count * size_of::<Entry>();
+        self.memory += bytes.capacity();
         self.size += bytes.len() as u64;
         self.buffers.push(bytes);
     }
 
     /// What sorting the held records takes, and what [`Self::spill`] frees.
     pub fn memory(&self) -> usize {
-        self.memory
+        self.memory + self.entries.capacity() * size_of::<Entry>()
     }
 
     /// The bytes of all records, the spilled ones included.

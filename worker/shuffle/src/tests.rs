@@ -107,29 +107,29 @@ fn numbered(count: u32, mut value: impl FnMut() -> Vec<u8>) -> Vec<Owned> {
 }
 
 #[test]
-fn a_run_is_compressed_only_if_it_halves_and_weighs_what_its_records_do() {
+fn a_run_is_compressed_where_it_halves_and_weighs_what_its_records_do() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let _inside = runtime.enter();
     let (folder, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(0));
     let store = RunStore::new(Location::local(folder.path()), 0);
-    for (words, halves) in [(1, true), (30, false)] {
-        let mut value = || {
-            (0..words)
-                .flat_map(|_| random.random::<[u8; 4]>())
-                .collect()
-        };
-        let records = numbered(5000, || [value(), vec![0; 128 - 4 * words]].concat());
-        let run = run_of(&store, &records);
-        let stored = std::fs::metadata(folder.path().join("run")).unwrap().len();
-        assert_eq!((run.saved > stored, run.saved > 0), (halves, halves));
-        let weight: u64 = run.spans().map(|(_, bytes)| bytes).sum();
-        assert_eq!([run.size(), weight].map(|bytes| bytes / 1000), [740, 740]);
-        assert!(read(&store, &run, &[], None).unwrap() == records);
+    let mut records = numbered(10_000, || vec![0; 128]);
+    for (.., value) in &mut records[5000..] {
+        random.fill(&mut value[..120]);
     }
+    let run = run_of(&store, &records);
+    let stored = std::fs::metadata(folder.path().join("run")).unwrap().len();
+    assert!((740_000..800_000).contains(&stored), "{stored}");
+    assert_eq!(run.size() / 1000, 1480);
+    let weights = Vec::from_iter(run.spans().map(|(_, bytes)| bytes / 1000));
+    let even = |weight: &u64| (180..250).contains(weight);
+    assert!(weights[..7].iter().all(even), "{weights:?}");
+    assert!(read(&store, &run, &[], None).unwrap() == records);
 }
 
 #[test]
 fn a_range_that_is_released_takes_nothing_from_its_neighbours() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _inside = runtime.enter();
     let records = numbered(9000, || vec![0; 100]);
     for (first, last) in [(0, 8999), (1, 2), (512, 1024), (3000, 6000)] {
         let store = RunStore::new(Location::local("unused".as_ref()), u64::MAX);

@@ -44,7 +44,12 @@ pub async fn check(mut request: Request) -> Result<String> {
         let fields = relation.schema.fields().iter();
         lines.extend(aligned(
             fields
-                .map(|field| (field.name().clone(), field.data_type().to_string()))
+                .map(|field| {
+                    (
+                        field.name().clone(),
+                        bulkload_values::types::name(field.data_type()),
+                    )
+                })
                 .collect(),
         ));
     }

@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
+use bulkload_cassandra_client::cluster::Cluster;
 use bulkload_e2e::{
     cassandra::{Cassandra, text},
     cassandra_proxy::{Fate, Proxy, replace},
@@ -120,6 +121,42 @@ fn one_cell_among_thousands_that_a_dropped_column_would_hide_stops_the_load() {
         &["the column v was dropped at"],
     );
     assert_eq!(keyspace.dump("t"), []);
+}
+
+#[test]
+fn a_node_whose_disk_is_past_its_guardrail_gets_no_files() {
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query(TABLE);
+    // The one node's row ends the reply: its address, and then its usage.
+    let full = on_reply(|_, reply| {
+        if mentions(reply, "gossip_info") && mentions(reply, "disk_usage") {
+            let address = reply.windows(5).rposition(|it| it == [0, 0, 0, 4, 127]);
+            reply.truncate(address.unwrap() + 8);
+            reply.extend(b"\0\0\0\x04FULL");
+        }
+    });
+    let proxy = Proxy::start(&keyspace.cluster, full);
+    assert_says(
+        &load(&keyspace, &proxy.contact(), 5).fail(),
+        &["is past `data_disk_usage_percentage_fail_threshold`"],
+    );
+    assert_eq!(proxy.sessions(), [0]);
+}
+
+/// The pacer takes a failure of these for no news.
+#[tokio::test]
+async fn both_versions_show_their_reads_and_their_compactions() {
+    for server in [Cassandra::v5(), Cassandra::v4()] {
+        let connecting = Cluster::connect(&server.contacts, None, Default::default(), &[]);
+        let (cluster, keyspace) = (connecting.await.unwrap(), server.keyspace());
+        let node = keyspace.query("SELECT host_id FROM system.local");
+        let node = text(&node[0], "host_id").parse().unwrap();
+        cluster.has_queued_compactions(node).await.unwrap();
+        cluster.ping(node).await.unwrap();
+        keyspace.query(TABLE);
+        keyspace.query("SELECT v FROM $ks.t WHERE k = 1");
+        assert!(cluster.reads_served(node).await.unwrap() > 0);
+    }
 }
 
 #[test]

@@ -147,7 +147,7 @@ fn on_session(fate: impl Fn(usize) -> Fate + Send + Sync + 'static) -> Faults {
     }
 }
 
-fn on_reply(change: impl Fn(usize, &mut [u8]) + Send + Sync + 'static) -> Faults {
+fn on_reply(change: impl Fn(usize, &mut Vec<u8>) + Send + Sync + 'static) -> Faults {
     Faults {
         on_reply: Some(Box::new(change)),
         ..Faults::default()

@@ -119,7 +119,7 @@ fn a_replica_that_no_trace_names_is_reported_as_proven_only_by_its_stream() {
     let keyspace = Cassandra::ring().keyspace();
     keyspace.query(TABLE);
     // The stack's snitch has each coordinator serve itself. In these traces the first node serves for the last.
-    let served_by_first = |_, reply: &mut [u8]| {
+    let served_by_first = |_, reply: &mut Vec<u8>| {
         if mentions(reply, "live rows") {
             for start in 0..reply.len() {
                 if let [0, 0, 0, 4, 127, _, _, number @ 3, ..] = &mut reply[start..] {

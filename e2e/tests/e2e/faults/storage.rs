@@ -1,6 +1,9 @@
 //! S3's faults.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
 
 use bulkload_e2e::s3_proxy::Fate;
 
@@ -28,6 +31,28 @@ fn busy_answers_lost_replies_short_bodies_and_a_stall_cost_no_retry() {
         }
     });
     scenario.attempt().unwrap();
+    assert_eq!(scenario.leftovers(), [""; 0]);
+}
+
+#[test]
+fn a_bare_400_and_a_key_that_a_batch_did_not_delete_cost_only_a_pod() {
+    const UNDELETED: &str =
+        "<DeleteResult><Error><Key>k</Key><Code>InternalError</Code></Error></DeleteResult>";
+    let tables = Tables::new();
+    let scenario = Scenario::new(&tables, 1);
+    let steps = Arc::new(Mutex::new(vec![
+        ("POST", "?delete", Fate::Answer("200 OK", UNDELETED)),
+        ("PUT", "/receipts/", Fate::Pass),
+        ("HEAD", "/scan/0.json", Fate::Answer("400 Bad Request", "")),
+    ]));
+    let left = steps.clone();
+    scenario.s3.set(move |request| {
+        let mut steps = steps.lock().unwrap();
+        let step = steps.pop_if(|(method, words, _)| request.is(method, words));
+        step.map_or(Fate::Pass, |(.., fate)| fate)
+    });
+    Pods::new(&scenario, 1).attempt().unwrap();
+    assert_eq!(*left.lock().unwrap(), []);
     assert_eq!(scenario.leftovers(), [""; 0]);
 }
 

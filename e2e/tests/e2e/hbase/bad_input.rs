@@ -48,11 +48,11 @@ fn a_fault_in_the_second_table_stops_the_run_before_the_first_is_touched() {
         ("k AS rowkey", "there is nothing to write"),
         (
             r#"v::int AS rowkey, v AS "f:v""#,
-            "column `rowkey`: its type is Int32, and it must be text or binary",
+            "column `rowkey`: its type is int, and it must be text or binary",
         ),
         (
             r#"k AS rowkey, [v] AS "f:v""#,
-            "column `f:v`: HBase has no usual bytes for List",
+            "column `f:v`: HBase has no usual bytes for array<",
         ),
         (
             r#"k AS rowkey, make_map(k, v) AS "f:v""#,
@@ -64,11 +64,11 @@ fn a_fault_in_the_second_table_stops_the_run_before_the_first_is_touched() {
         ),
         (
             r#"k AS rowkey, v AS "f:v", v AS _ttl"#,
-            "column `_ttl`: its type is Utf8",
+            "column `_ttl`: its type is text",
         ),
         (
             "k AS rowkey, v AS _delete",
-            "column `_delete`: its type is Utf8",
+            "column `_delete`: its type is text",
         ),
     ] {
         assert_refused(&other.name, &format!("SELECT {columns} FROM input"), cause);

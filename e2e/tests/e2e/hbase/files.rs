@@ -330,6 +330,7 @@ fn the_file_info_is_true() {
         ("EARLIEST_PUT_TS", "00000000000003e8"),
         ("DELETE_FAMILY_COUNT", "0000000000000001"),
         ("BULKLOAD_TIMESTAMP", "0000000000000007"),
+        ("BULKLOAD_SOURCE_TASK", "62756c6b6c6f6164"),
         ("MAJOR_COMPACTION_KEY", "00"),
         ("LAST_BLOOM_KEY", "62"),
         ("hfile.AVG_KEY_LEN", "00000010"),

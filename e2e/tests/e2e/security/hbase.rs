@@ -6,6 +6,7 @@ use bulkload_e2e::{
     hbase::{self, Family, Table},
     running::Running,
     s3::Bucket,
+    s3_proxy::{Fate, Proxy},
     unique,
 };
 
@@ -77,6 +78,25 @@ fn a_user_with_the_documented_permissions_loads_through_hdfs_at_every_level_of_p
             .count();
         assert_eq!(renames, 2, "each region's file is renamed, and not copied");
     }
+}
+
+#[test]
+fn a_retry_loads_the_same_files_although_a_rename_has_taken_them() {
+    let (table, _, mut case) = protected("loader");
+    let (bucket, proxy) = (Bucket::create(), Proxy::start());
+    case.spec["staging"]["uri"] = bucket.uri("staging").into();
+    case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+    proxy.set(|request| match request.is("PUT", "/loaded/") {
+        true => Fate::Answer("403 Forbidden", ""),
+        false => Fate::Pass,
+    });
+    let stopped = case.command(&["run"], "", json!({})).output().unwrap();
+    assert_says(&case.printed(stopped, false).1, &["S3 refused access"]);
+    assert!(!table.dump().is_empty());
+
+    proxy.set(|_| Fate::Pass);
+    assert_says(&case.run("", json!({})), &["resuming with the files"]);
+    assert_eq!(table.dump(), cells());
 }
 
 #[test]

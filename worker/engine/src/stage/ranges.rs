@@ -141,7 +141,7 @@ mod tests {
     fn run(routes: impl Iterator<Item = String>) -> Run {
         let index = routes
             .zip((0..).step_by(100))
-            .map(|(route, offset)| Mark(route.into_bytes(), offset));
+            .map(|(route, offset)| Mark(route.into_bytes(), offset, 0));
         Run {
             index: index.collect(),
             ..Run::default()

@@ -422,9 +422,11 @@ where
 
 fn classify<E: ProvideErrorMetadata + std::error::Error + 'static>(error: SdkError<E>) -> Error {
     let answer = error.code().into_iter().chain(error.message()).join(": ");
-    let transient = error
-        .code()
-        .is_some_and(|code| TRANSIENT_CODES.contains(&code));
+    let transient = match error.code() {
+        Some(code) => TRANSIENT_CODES.contains(&code),
+        // A reply to HEAD has no body, so this is also how an expired token shows.
+        None => status(&error) == Some(400),
+    };
     match (status(&error), &error) {
         (Some(400..=404), _)
             if answer.to_lowercase().contains("kms") && !answer.contains("Throttl") =>

@@ -37,9 +37,14 @@ pub async fn columns(
         .partition(|index| index.is_multiple_of(step) || index + 1 == objects.len());
     let stored = |index: usize| Stored::new(origins, &objects[index]);
     if format == Format::Json {
-        let [sampled, rest] = [sampled, rest].map(|it| it.into_iter().map(stored).collect());
-        let settings = settings.clone();
-        return blocking(move || infer(sampled, rest, &settings)).await;
+        let infer = |indexes: Vec<usize>, may_stop| {
+            let (objects, settings) = (indexes.into_iter().map(stored).collect(), settings.clone());
+            blocking(move || infer(objects, &settings, may_stop))
+        };
+        return match infer(sampled, false).await? {
+            seen if seen.is_empty() => infer(rest, true).await,
+            seen => Ok(seen),
+        };
     }
     let read = |index: usize| {
         let (stored, settings) = (stored(index), settings.clone());
@@ -72,11 +77,11 @@ pub async fn columns(
     Ok(seen)
 }
 
-/// Blocks.
-fn infer(sampled: Vec<Stored>, rest: Vec<Stored>, settings: &Settings) -> Result<Vec<FieldRef>> {
+/// If it `may_stop`, it does so at the first object that has a column. Blocks.
+fn infer(objects: Vec<Stored>, settings: &Settings, may_stop: bool) -> Result<Vec<FieldRef>> {
     let (mut inference, mut seen) = (Inference::default(), Vec::new());
-    for (number, stored) in sampled.iter().chain(&rest).enumerate() {
-        if number >= sampled.len() && !seen.is_empty() {
+    for stored in &objects {
+        if may_stop && !seen.is_empty() {
             break;
         }
         let named = |error| name_object(error, stored);

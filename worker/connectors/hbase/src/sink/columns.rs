@@ -9,6 +9,7 @@ use bulkload_connector::{
     sink::TimeColumns,
 };
 use bulkload_values::Origin;
+use bulkload_values::types;
 use itertools::Itertools;
 
 use super::{cell_times::time_type, values};
@@ -171,7 +172,7 @@ impl Columns {
         if fits {
             Ok(meaning.to_owned())
         } else {
-            Err(format!("its type is {data_type}, and it must be {wanted}"))
+            Err(wrong_type(data_type, wanted))
         }
     }
 
@@ -275,12 +276,20 @@ fn check_time(data_type: &DataType, is_ttl: bool) -> Result<(), String> {
         _ if data_type.is_integer() => return Ok(()),
         _ => "a whole number of seconds: cast it to BIGINT",
     };
-    Err(format!("its type is {data_type}, and it must be {wanted}"))
+    Err(wrong_type(data_type, wanted))
+}
+
+fn wrong_type(found: &DataType, wanted: &str) -> String {
+    let found = types::name(found);
+    format!("its type is {found}, and it must be {wanted}")
 }
 
 fn scalar(data_type: &DataType) -> Result<&'static str, String> {
     values::encoding(data_type).ok_or_else(|| {
-        format!("HBase has no usual bytes for {data_type}: make it text, binary or a number in the SELECT")
+        let name = types::name(data_type);
+        format!(
+            "HBase has no usual bytes for {name}: make it text, binary or a number in the SELECT"
+        )
     })
 }
 

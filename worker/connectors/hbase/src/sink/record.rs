@@ -191,6 +191,14 @@ mod tests {
         }
     }
 
+    /// The ledger keeps digests of these bytes.
+    #[test]
+    fn entries_have_the_documented_bytes() {
+        let mut bytes = Vec::new();
+        put_values([(7, &b"a"[..]), (16, b"")].into_iter(), 18, &mut bytes);
+        assert_eq!(hex::encode(bytes), "0000000000000002618100080100");
+    }
+
     #[test]
     fn a_row_record_keeps_null_apart_from_empty() {
         let stamp = Stamp {

@@ -24,6 +24,8 @@ pub(super) struct State<'a> {
     /// For each column, the winning write's tally and its bytes.
     winners: Vec<(Option<Tally>, Vec<u8>)>,
     present: Vec<bool>,
+    /// The columns that have a winner.
+    won: Vec<usize>,
     tallies: Vec<Tally>,
     bytes: Vec<u8>,
 }
@@ -39,6 +41,7 @@ impl<'a> State<'a> {
             revived: false,
             winners: vec![Default::default(); columns.len()],
             present: Vec::new(),
+            won: Vec::new(),
             tallies: Vec::new(),
             bytes: Vec::new(),
         }
@@ -98,10 +101,12 @@ impl<'a> State<'a> {
     pub fn row(&mut self, is_static: bool) -> io::Result<Row<'_>> {
         let inserted = self.inserted.filter(|_| !is_static);
         let columns = self.winners.len();
-        let present = Vec::from_iter((0..columns).filter(|&at| self.winners[at].0.is_some()));
+        self.won.clear();
+        self.won
+            .extend((0..columns).filter(|&at| self.winners[at].0.is_some()));
         self.tallies.clear();
         self.bytes.clear();
-        put_subset(&mut self.bytes, &present, columns);
+        put_subset(&mut self.bytes, &self.won, columns);
         for ((winner, bytes), column) in self.winners.iter().zip(self.columns) {
             let Some(winner) = winner else { continue };
             self.tallies.push(*winner);

@@ -15,7 +15,7 @@ const ROWS_PER_SAMPLE: usize = 3;
 /// The most bytes that are kept of a row. The file's first and last may keep more.
 const ROW_BUDGET: usize = 4 << 10;
 const EDGE_ROW_BUDGET: usize = 512 << 10;
-/// What a cell counts for besides its value, so that a row of thousands is not kept whole.
+/// What a cell counts for besides its value.
 const CELL_COST: usize = 32;
 
 pub(super) struct Sampler {
@@ -84,19 +84,49 @@ fn decode(
     budget: usize,
 ) -> io::Result<ExpectedPartition> {
     let mut sample = read_head(&mut head, header)?;
-    keep_within(&mut sample.statics, budget);
+    keep_within(&mut sample.statics, budget, sample.token as usize);
     if let Some(mut row) = row {
+        let start = crc_fast::crc32_iscsi(row) as usize;
         let mut row = read_row(&mut row, header)?;
-        keep_within(&mut row.cells, budget);
+        keep_within(&mut row.cells, budget, start);
         sample.rows.push(row);
     }
     Ok(sample)
 }
 
-fn keep_within(cells: &mut Vec<ExpectedCell>, mut budget: usize) {
-    cells.retain(|cell| {
-        let left =
-            budget.checked_sub(CELL_COST + cell.value.as_ref().map_or(0, |value| value.0.len()));
-        left.inspect(|left| budget = *left).is_some()
-    });
+/// Prefers values to NULLs, and goes round from `start`, so that the samples of a wide table cover its columns.
+fn keep_within(cells: &mut Vec<ExpectedCell>, mut budget: usize, start: usize) {
+    let mut turns = Vec::from_iter(0..cells.len());
+    turns.rotate_left(start % cells.len().max(1));
+    turns.sort_by_key(|&at| cells[at].value.is_none());
+    let mut fits = vec![false; cells.len()];
+    for at in turns {
+        let cost = CELL_COST + cells[at].value.as_ref().map_or(0, |value| value.0.len());
+        if let Some(left) = budget.checked_sub(cost) {
+            (budget, fits[at]) = (left, true);
+        }
+    }
+    let mut fits = fits.into_iter();
+    cells.retain(|_| fits.next() == Some(true));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::expected::Value;
+
+    #[test]
+    fn a_wide_row_keeps_values_before_nulls_and_other_rows_keep_other_columns() {
+        let cell = |at: usize| ExpectedCell {
+            column: at.to_string(),
+            value: (at >= 500).then(|| Value(vec![0; 8])),
+            stamp: Default::default(),
+        };
+        let kept = |start| {
+            let mut cells = Vec::from_iter((0..1000).map(cell));
+            keep_within(&mut cells, 2 * (CELL_COST + 8), start);
+            Vec::from_iter(cells.into_iter().map(|cell| cell.column))
+        };
+        assert_eq!([3, 1999].map(kept), [["500", "501"], ["500", "999"]]);
+    }
 }
