@@ -161,6 +161,7 @@ impl Layout for HBaseLayout {
             rows.num_rows(),
         );
 
+        let every_column = Vec::from_iter(0..inline.len());
         let (mut key, mut value) = (Vec::new(), Vec::new());
         for (row, &ordinal) in ordinals.iter().enumerate() {
             let stamp = stamps.at(row);
@@ -172,17 +173,9 @@ impl Layout for HBaseLayout {
                 records.push(&key, ordinal, &value);
                 continue;
             }
-            let at = |column: usize| Some((column, bytes_at(&inline[column], row)?));
-            match &filled {
-                Some(filled) => {
-                    let values = filled[row].iter().copied().filter_map(at);
-                    record::put_values(values, inline.len(), &mut value);
-                }
-                None => {
-                    let values = (0..inline.len()).filter_map(at);
-                    record::put_values(values, inline.len(), &mut value);
-                }
-            }
+            let columns = filled.as_ref().map_or(&every_column, |it| &it[row]);
+            let values = columns.iter().map(|&at| (at, bytes_at(&inline[at], row)));
+            record::put_values(values, inline.len(), &mut value);
             records.push(&key, ordinal, &value);
 
             let route_length = key.len();

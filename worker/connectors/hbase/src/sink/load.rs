@@ -28,7 +28,7 @@ use bulkload_connector::sink::{
     FileSet, Loaded, NodeLoad, Throttle, Turn, batch_length, journaled,
 };
 use bulkload_hbase_client as client;
-use bulkload_hbase_client::{Client, FamilyDescriptor, LoadSession, Probe, Region, Regions};
+use bulkload_hbase_client::{Client, LoadSession, Probe, Region, Regions};
 use bulkload_storage::Location;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
@@ -39,10 +39,12 @@ use super::{
     blocking_files::{BlockingFiles, COMPACTION_PATIENCE},
     file::Details,
     hdfs::Hdfs,
-    probe, recut,
+    probe,
+    recheck::check_table,
+    recut,
     recut::Staged,
 };
-use crate::{connect::cluster_error, definition::Definition, gauge::PacedTable};
+use crate::{connect::cluster_error, gauge::PacedTable};
 
 /// While one region's files are copied, those of the next are checked.
 const REGIONS_AT_ONCE: usize = 4;
@@ -101,55 +103,6 @@ pub async fn load(
         .iter_mut()
         .for_each(|node| node.seconds = began.elapsed().as_secs_f64());
     Ok(Loaded { nodes, notes })
-}
-
-/// The table may have changed since plan. Returns the notes for the report.
-async fn check_table(
-    client: &Client,
-    name: &client::TableName,
-    families: &[FamilyDescriptor],
-    files: &[Staged],
-) -> Result<Vec<String>> {
-    let changed = |cause| {
-        Error::new(
-            Reason::TableChanged,
-            format!("the table has changed since plan: {cause}"),
-        )
-    };
-    let mut definition = Definition::from_cluster(families, super::ZstdFraming::HBase)?;
-    // Plan has judged that, with the spec at hand.
-    definition.allow_replication();
-    if !client.is_enabled(name).await.map_err(cluster_error)? {
-        return Err(Error::new(
-            Reason::LoadFailed,
-            "the table has changed since plan: it is disabled",
-        ));
-    }
-    refuse_if_read_only(families)?;
-    let mut notes = Vec::new();
-    for family in files.iter().map(|file| &file.contents.family).unique() {
-        let now = definition
-            .families
-            .get(family)
-            .ok_or_else(|| changed(format!("its family `{family}` is gone")))?;
-        now.refuse_if_unfit(family).map_err(changed)?;
-        notes.extend(now.unmatched.iter().map(|setting| {
-            format!(
-                "The files for the family `{family}` of `{name}` lack its {setting} until a compaction rewrites them."
-            )
-        }));
-    }
-    Ok(notes)
-}
-
-pub fn refuse_if_read_only(families: &[FamilyDescriptor]) -> Result<()> {
-    match super::is_read_only(families) {
-        true => Err(Error::new(
-            Reason::LoadFailed,
-            "the table has changed since plan: it is read-only",
-        )),
-        false => Ok(()),
-    }
 }
 
 struct Loader<'a> {

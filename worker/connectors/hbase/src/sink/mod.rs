@@ -19,6 +19,7 @@ mod load;
 mod merge;
 mod probe;
 mod read;
+mod recheck;
 mod record;
 mod recut;
 mod row_states;
@@ -325,7 +326,7 @@ impl Transport for HBaseSink {
     async fn place(&self, FileSet { table, files, .. }: &FileSet<'_>) -> Result<Vec<Receivers>> {
         let (client, name) = (self.client()?, table_name(&table.spec)?);
         let families = client.families(&name).await.map_err(cluster_error)?;
-        load::refuse_if_read_only(&families)?;
+        recheck::refuse_if_read_only(&families)?;
         let blocking_files = BlockingFiles::new(&families, self.load.blocking_store_files);
         let regions = client.table(name).regions().await.map_err(cluster_error)?;
         let contents = files

@@ -76,18 +76,20 @@ impl Stamp {
     }
 }
 
-/// Appends the entries of so many columns, given those that are not NULL, in order.
+/// Appends the entries of so many columns, given at least those that are not NULL, in order.
 #[inline]
 pub fn put_values<'a>(
-    values: impl Iterator<Item = (usize, &'a [u8])>,
+    values: impl Iterator<Item = (usize, Option<&'a [u8]>)>,
     columns: usize,
     out: &mut Vec<u8>,
 ) {
     let mut done = 0;
     for (column, value) in values {
-        put_nulls(column - done, out);
-        put_value(Some(value), out);
-        done = column + 1;
+        if value.is_some() {
+            put_nulls(column - done, out);
+            put_value(value, out);
+            done = column + 1;
+        }
     }
     put_nulls(columns - done, out);
 }
@@ -119,8 +121,12 @@ pub fn writes(
         loop {
             if nulls_delete && let Some(null) = nulls.next() {
                 return Some((null, None));
-            } else if entries.is_empty() {
-                return None;
+            } else if let length @ 1..0x80 = *entries.first()? {
+                // Most are short values.
+                let value;
+                (value, entries) = entries[1..].split_at(usize::from(length - 1));
+                column += 1;
+                return Some((column - 1, Some(value)));
             } else if let Some(rest) = entries.strip_prefix(UNSET) {
                 (entries, column) = (rest, column + 1);
             } else if let Some(rest) = entries.strip_prefix(NULLS) {
@@ -195,7 +201,11 @@ mod tests {
     #[test]
     fn entries_have_the_documented_bytes() {
         let mut bytes = Vec::new();
-        put_values([(7, &b"a"[..]), (16, b"")].into_iter(), 18, &mut bytes);
+        put_values(
+            [(7, Some(&b"a"[..])), (9, None), (16, Some(b""))].into_iter(),
+            18,
+            &mut bytes,
+        );
         assert_eq!(hex::encode(bytes), "0000000000000002618100080100");
     }
 
@@ -211,13 +221,14 @@ mod tests {
             [(1, &[]), (9, &[9; 127]), (18, &[1; 20_000]), (300, &[0])];
         let mut bytes = Vec::new();
         stamp.put(&mut bytes);
+        let values = values.map(|(column, value)| (column, Some(value)));
         put_values(values.into_iter(), 310, &mut bytes);
         bytes.extend(UNSET);
         put_value(None, &mut bytes);
         let mut entries = bytes.as_slice();
         assert_eq!(Stamp::take(&mut entries), stamp);
-        assert!(writes(entries, false).eq(values.map(|(column, value)| (column, Some(value)))));
-        let value_of = |column| Some(values.iter().find(|it| it.0 == column)?.1);
+        assert!(writes(entries, false).eq(values));
+        let value_of = |column| values.iter().find(|it| it.0 == column)?.1;
         let all = (0..310)
             .chain([311])
             .map(|column| (column, value_of(column)));
