@@ -104,10 +104,12 @@ impl Budget {
     }
 
     /// The `completions` of a Job whose tasks have `bytes` in all, if that is known. Short tasks share a pod, which
-    /// starts once, clears its memory once, and opens the next task while it finishes one.
+    /// starts once, clears its memory once, and opens the next task while it finishes one. Those of a size
+    /// that the user has set do not.
     pub fn pods_for(&self, tasks: usize, bytes: Option<u64>) -> usize {
         const BYTES_PER_THREAD: u64 = 512 * MIB;
         let wave = BYTES_PER_THREAD * (self.threads * self.processes) as u64;
+        let bytes = bytes.filter(|_| self.task_bytes.is_none());
         let waves = bytes.map(|bytes| bytes.div_ceil(wave).max(1) as usize);
         let most = waves.map_or(usize::MAX, |waves| waves * self.processes);
         tasks.div_ceil(self.threads).min(most)
@@ -214,6 +216,15 @@ mod tests {
             .map(|mebibytes| budget.pods_for(32, mebibytes.map(|count| count * MIB)));
         assert_eq!(pods, [8, 16, 32, 32]);
         assert_eq!(budget.pods_for(3, Some(MIB)), 3);
+        let task_bytes = Some(MIB);
+        assert_eq!(
+            Budget {
+                task_bytes,
+                ..budget
+            }
+            .pods_for(32, Some(MIB)),
+            32
+        );
     }
 
     #[test]
