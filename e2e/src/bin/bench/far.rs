@@ -67,7 +67,13 @@ fn run(round: &Round, spec: Value) -> (Report, f64) {
 fn compare(round: &Round, input: &Path) -> Readings {
     let bucket = Bucket::create();
     bucket.upload(input, "input");
-    let seconds = |is_far| run(round, spec(&bucket, is_far, cassandra::EVENTS)).1;
+    let seconds = |is_far| {
+        let (_, seconds) = run(round, spec(&bucket, is_far, cassandra::EVENTS));
+        bucket.remove("staging");
+        seconds
+    };
+    // The first run over new objects is slower, which would flatter the second.
+    seconds(false);
     vec![("near", seconds(false)), ("far", seconds(true))]
 }
 

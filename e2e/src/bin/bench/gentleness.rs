@@ -312,16 +312,12 @@ fn on_core(core: &str, command: &Command) -> Command {
     pinned
 }
 
-/// Keeps the database on one core, and S3 and the database's JIT compilers on the loader's, until it is dropped. A
-/// server that has run for days has nothing left to compile, and no warm-up of minutes gets it there.
+/// Keeps the database on one core and S3 on the loader's, until it is dropped.
 struct Placement(&'static [&'static str]);
 
 impl Placement {
     fn apart(parts: &'static [&'static str]) -> Self {
-        for part in parts {
-            place(part, SERVER_CORE);
-            place_compilers(part, LOADER_CORE);
-        }
+        parts.iter().for_each(|part| place(part, SERVER_CORE));
         place("s3", LOADER_CORE);
         Self(parts)
     }
@@ -351,19 +347,4 @@ fn place(part: &str, cores: &str) {
         (0..5).any(|_| taskset.output().unwrap().status.success()),
         "{part} could not be placed"
     );
-}
-
-fn place_compilers(part: &str, core: &str) {
-    let threads = fs::read_dir(format!("/proc/{}/task", server_pid(part))).unwrap();
-    let is_compiler = |thread: &fs::DirEntry| {
-        fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name.contains(" Compiler"))
-    };
-    for thread in threads.flatten().filter(is_compiler) {
-        let mut taskset = Command::new("taskset");
-        output(
-            taskset
-                .args(["--cpu-list", "--pid", core])
-                .arg(thread.file_name()),
-        );
-    }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    hint::black_box,
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -17,13 +16,10 @@ use bulkload_e2e::{
 use crate::Readings;
 
 pub const MEMORY_LIMIT_MIB: u64 = 512;
-const TOUCHED_BYTES: usize = 3 << 30;
 
 /// What `work` gives, and the seconds that it took. Earlier writes reach the disk first.
 pub fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
     output(&mut Command::new("sync"));
-    // A virtual machine may give idle memory back to its host. Getting it again doubles a short run's time.
-    drop(black_box(vec![1_u8; TOUCHED_BYTES]));
     let start = Instant::now();
     (work(), start.elapsed().as_secs_f64())
 }

@@ -26,9 +26,14 @@ fn run(round: &Round) -> Readings {
     let mut costs = Vec::new();
     for shape in json_lines(&output(&mut generator)) {
         let name = shape["name"].as_str().unwrap();
-        let load = Load::new(&shape["spec"]);
-        let (report, seconds) = timed(|| load.run_with(&["--no-load"]));
-        assert_eq!(report["tables"][0]["written"], shape["rows"], "{name}");
+        let time = || {
+            let load = Load::new(&shape["spec"]);
+            let (report, seconds) = timed(|| load.run_with(&["--no-load"]));
+            assert_eq!(report["tables"][0]["written"], shape["rows"], "{name}");
+            seconds
+        };
+        // A run after a pause can take twice as long, most of it in the kernel. The events come first.
+        let seconds = time().min(time());
         let megabytes = shape["bytes"].as_f64().unwrap() / 1e6;
         eprintln!("{name:<18}{:>6.0} MB/s", megabytes / seconds);
         costs.push(seconds * 1000.0 / megabytes);

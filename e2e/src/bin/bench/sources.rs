@@ -36,6 +36,8 @@ pub static MYSQL: Trial = Trial {
     run: |round| database(round, "mysql", ["MYSQL_HOST", "MYSQL_USER", "MYSQL_PWD"]),
 };
 
+const LAKE_TURNS: usize = 6;
+
 fn python(packages: &str, function: &str, load: &Load, argument: impl AsRef<OsStr>) -> String {
     let mut python = stack::command("python");
     python
@@ -60,14 +62,19 @@ fn lake(round: &Round) -> Readings {
             report.table(format)["written"],
             round.workload.events().rows()
         );
+        // Or else the next run would need new memory for its page cache.
         std::fs::remove_dir_all(load.folder().join("out")).unwrap();
         seconds
     };
-    // There and back, so that no format gains by its place.
-    let formats = ["parquet", "delta", "iceberg"];
-    let there = formats.map(|format| (format, time(format)));
-    let back = there.into_iter().rev();
-    Vec::from_iter(back.map(|(format, first)| (format, first.midpoint(time(format)))))
+    // The machine's noise only adds time, and more than the formats differ by. So each gets its best of several turns.
+    let mut best = ["parquet", "delta", "iceberg"].map(|format| (format, f64::MAX));
+    for _ in 0..LAKE_TURNS {
+        for (format, seconds) in &mut best {
+            *seconds = seconds.min(time(format));
+        }
+        best.rotate_left(1);
+    }
+    best.into()
 }
 
 /// The worse of the two formats. `check` does all that plan does with a source.
