@@ -8,8 +8,7 @@ use bulkload_connector::{
     reserved::{DELETE, ORDER, TIMESTAMP, TTL, TTL_OF, timed_column},
     sink::TimeColumns,
 };
-use bulkload_values::Origin;
-use bulkload_values::types;
+use bulkload_values::{Origin, types};
 use itertools::Itertools;
 
 use super::{cell_times::time_type, values};
