@@ -16,13 +16,13 @@
 
 use std::hint::select_unpredictable;
 
+use crate::cell::KEY_TAIL_BYTES;
+
 const MIN_MATCH: usize = 4;
 const FULL_NIBBLE: usize = 15;
 /// The block's last bytes stay literals. The format asks for 12, and more lets whole words be read.
 const MARGIN: usize = 64;
 const LENGTHS_BYTES: usize = 8;
-/// A key's time and kind.
-const TAIL_BYTES: usize = 9;
 const TABLE_BITS: u32 = 12;
 /// What is left of a value is searched at every so many bytes, while it has a word.
 const STEP: usize = 4;
@@ -77,7 +77,7 @@ pub(super) fn compress(cells: &[u8], has_tags: bool, room: &mut [u8]) -> usize {
         if block.done < value {
             let near = value - previous_value;
             if previous_value > 0 && near <= usize::from(u16::MAX) {
-                block.repeat(block.done.max(value - TAIL_BYTES)..value, near);
+                block.repeat(block.done.max(value - KEY_TAIL_BYTES)..value, near);
             }
             let start = block.done.max(value - 1);
             if back <= start {
