@@ -47,9 +47,19 @@ pub struct Slice {
     pub path: Arc<str>,
     pub start: u64,
     pub end: u64,
+    /// The bytes that compression has saved in it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    saved: u64,
     /// The run's.
     #[serde(default, skip_serializing_if = "is_zero")]
     oversize: usize,
+}
+
+impl Slice {
+    /// Before compression.
+    pub fn size(&self) -> u64 {
+        self.end - self.start + self.saved
+    }
 }
 
 fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
@@ -62,10 +72,6 @@ impl Run {
         self.index.last().map_or(0, Mark::bytes_before)
     }
 
-    fn end(&self) -> u64 {
-        self.index.last().map_or(0, |mark| mark.1)
-    }
-
     /// Each mark's route, and the bytes between it and the next, before compression.
     pub fn spans(&self) -> impl Iterator<Item = (&[u8], u64)> {
         let marks = self.index.iter().tuple_windows();
@@ -76,14 +82,14 @@ impl Run {
     pub fn slice(&self, start: &[u8], end: Option<&[u8]>) -> Option<Slice> {
         let marks_below =
             |route: &[u8]| self.index.partition_point(|mark| mark.0.as_slice() < route);
-        let start = self.index.get(marks_below(start).saturating_sub(1))?.1;
-        let end = end
-            .and_then(|end| self.index.get(marks_below(end)))
-            .map_or(self.end(), |mark| mark.1);
-        (start < end).then(|| Slice {
+        let first = self.index.get(marks_below(start).saturating_sub(1))?;
+        let after = end.and_then(|end| self.index.get(marks_below(end)));
+        let after = after.or(self.index.last())?;
+        (first.1 < after.1).then(|| Slice {
             path: self.path.clone(),
-            start,
-            end,
+            start: first.1,
+            end: after.1,
+            saved: after.2 - first.2,
             oversize: self.oversize,
         })
     }

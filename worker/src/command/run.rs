@@ -11,9 +11,7 @@ use bulkload_crds::protocol::{Half, PARTIALLY_LOADED, Stage};
 use bulkload_engine::{
     report::{Report, StageReport},
     stage::{
-        Context, Progress, Request, Share,
-        checkpoint::Checkpoint,
-        failure, finish,
+        Context, Progress, Request, Share, failure, finish,
         leftovers::Lease,
         perform, plan,
         plan::{Caller, Planned},
@@ -99,7 +97,7 @@ async fn execute(
         .skip_while(|stage| is_resumed && **stage != Stage::Load)
     {
         if stage == Stage::Load {
-            Checkpoint::make(context, &*context.cut().await?).await?;
+            context.checkpoint().await?;
             *is_written = true;
             if let Some(opening) = context
                 .request

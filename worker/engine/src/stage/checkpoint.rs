@@ -114,7 +114,7 @@ async fn guard(context: &Context, cut: &Cut, index: usize, books: &TableBooks) -
 impl Checkpoint {
     pub const PATH: &str = "sealed.json";
 
-    pub async fn make(context: &Context, cut: &Cut) -> Result<Self> {
+    pub(super) async fn make(context: &Context, cut: &Cut) -> Result<Self> {
         let location = context.root.child(Self::PATH);
         if let Some(checkpoint) = document::find(&location).await? {
             return Ok(checkpoint);

@@ -16,6 +16,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     Request,
+    checkpoint::Checkpoint,
     cut::Cut,
     lookup,
     plan::{Plan, TablePlan},
@@ -37,6 +38,7 @@ pub struct Context {
     /// The runs of the versions.
     pub kept: RunStore,
     pub(super) cut: OnceCell<Arc<Cut>>,
+    checkpoint: OnceCell<Checkpoint>,
 }
 
 pub struct BoundTable {
@@ -183,6 +185,7 @@ impl Context {
             flow,
             runs,
             cut: OnceCell::new(),
+            checkpoint: OnceCell::new(),
         })
     }
 
@@ -190,6 +193,12 @@ impl Context {
     pub async fn cut(&self) -> Result<Arc<Cut>> {
         let read = async || Cut::read(&self.root).await.map(Arc::new);
         self.cut.get_or_try_init(read).await.cloned()
+    }
+
+    /// Commits it, unless another process has.
+    pub async fn checkpoint(&self) -> Result<&Checkpoint> {
+        let make = async || Checkpoint::make(self, &*self.cut().await?).await;
+        self.checkpoint.get_or_try_init(make).await
     }
 
     pub(super) fn versions(&self, table: usize) -> Versions {

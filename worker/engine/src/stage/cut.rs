@@ -311,6 +311,10 @@ fn write_tasks(
 }
 
 impl WriteTask {
+    pub(super) fn range(&self) -> (&[u8], Option<&[u8]>) {
+        (&self.ranges[0].start, self.end.as_deref())
+    }
+
     /// Takes its part of one scan task's runs.
     fn add_slices(&mut self, runs: &[Option<Run>]) {
         for (lane, run) in runs.iter().enumerate() {
@@ -320,7 +324,8 @@ impl WriteTask {
     }
 
     fn slice(&self, run: &Run) -> Option<Slice> {
-        run.slice(&self.ranges[0].start, self.end.as_deref())
+        let (start, end) = self.range();
+        run.slice(start, end)
     }
 }
 

@@ -9,7 +9,6 @@ use itertools::Itertools;
 use super::{
     BoundTable, Context,
     admission::Admission,
-    checkpoint::Checkpoint,
     cut::Cut,
     history,
     leftovers::{self, Lease, remove},
@@ -55,7 +54,7 @@ async fn commit_versions(context: &Context, cut: &Cut) -> Result<()> {
         return Ok(());
     }
     let execution = &context.plan.execution;
-    let checkpoint = Checkpoint::make(context, cut).await?;
+    let checkpoint = context.checkpoint().await?;
     let manifests = write::manifests(&context.root, 0..cut.write_tasks.count());
     let parts = manifests.map_ok(|manifest| manifest.part.map(|part| (manifest.table, part)));
     let parts: Vec<_> = parts.try_collect().await?;

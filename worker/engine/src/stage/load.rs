@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     Context, FETCHES, Share,
     admission::{Admission, NODES_NAMED},
-    checkpoint::Checkpoint,
     cut::Cut,
     history,
     history::Cleared,
@@ -38,7 +37,7 @@ pub const LOAD: &str = "load";
 pub const VERIFY: &str = "verify";
 
 pub async fn load(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
-    let checkpoint = Checkpoint::make(context, cut).await?;
+    let checkpoint = context.checkpoint().await?;
     let limits: Vec<_> = context
         .request
         .spec
@@ -47,9 +46,9 @@ pub async fn load(context: &Context, cut: &Cut, share: &Share) -> Result<()> {
         .map(|target| Limits::of(&target.load))
         .try_collect()?;
     let work = async {
-        let cleared = history::clear(context, cut, &checkpoint).await?;
+        let cleared = history::clear(context, cut, checkpoint).await?;
         let ledgers = cleared.iter().map(Cleared::ledger_name).collect();
-        let admission = Admission::obtain(context, cut, &checkpoint, &limits, ledgers).await?;
+        let admission = Admission::obtain(context, cut, checkpoint, &limits, ledgers).await?;
         history::enter(context, cleared).await?;
 
         let deal = |(target, limits)| admission.deal(target, limits, share.index, share.of);

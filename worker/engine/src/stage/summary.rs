@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{
     Context, Request,
-    checkpoint::{Checkpoint, TableBooks},
+    checkpoint::TableBooks,
     cut::Cut,
     load,
     load::Done,
@@ -128,7 +128,7 @@ pub fn scanned(context: &Context, cut: &Cut) -> Report {
 
 /// What is known once the files are complete.
 pub(super) async fn written(context: &Context, cut: &Cut) -> Result<Report> {
-    let checkpoint = Checkpoint::make(context, cut).await?;
+    let checkpoint = context.checkpoint().await?;
     let table = |(index, (books, plan)): (usize, (&TableBooks, &TablePlan))| {
         let comparison = context.tables[index]
             .comparison

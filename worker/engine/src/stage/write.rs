@@ -76,8 +76,7 @@ pub async fn run(context: &Arc<Context>, share: &Share, cut: Arc<Cut>) -> Result
         };
         let manifest = manifest.at(&context.tables[task.table].place)?;
         for slice in task.lanes.iter().flatten() {
-            let range = (task.ranges[0].start.as_slice(), task.end.as_deref());
-            context.runs.release(slice, range);
+            context.runs.release(slice, task.range());
         }
         let rows = manifest.written + manifest.merged;
         tracing::info!(task = running.number, rows, "wrote");
@@ -119,7 +118,7 @@ fn walk<'a>(
     task: &'a WriteTask,
     comparison: Comparison,
 ) -> Result<Walk<'a>> {
-    let (table, start) = (&context.tables[task.table], &task.ranges[0].start);
+    let (table, (start, _)) = (&context.tables[task.table], task.range());
     let (catalog, resolver) = (
         table.sink.clone().catalog(),
         table.layout.resolver(comparison.detail),
@@ -138,7 +137,7 @@ fn walk<'a>(
                 .is_partial
                 .then(|| table.mapping.query.schema.clone());
             let scan = LiveScan {
-                start: start.clone(),
+                start: start.to_vec(),
                 end: task.end.clone(),
                 detail: comparison.detail,
                 only,
@@ -147,12 +146,7 @@ fn walk<'a>(
         }
     };
     let may_expire = task.states.is_none() && cut.baseline(task.table).may_expire;
-    Walk::new(
-        (comparison, may_expire),
-        resolver,
-        baseline,
-        (start, task.end.as_deref()),
-    )
+    Walk::new((comparison, may_expire), resolver, baseline, task.range())
 }
 
 fn write(context: &Context, cut: &Cut, number: usize, task: &WriteTask) -> Result<WriteManifest> {
@@ -170,7 +164,7 @@ fn write(context: &Context, cut: &Cut, number: usize, task: &WriteTask) -> Resul
         &context.tables[task.table],
         context.request.budget.task_memory,
     );
-    let (start, end) = (task.ranges[0].start.as_slice(), task.end.as_deref());
+    let (start, end) = task.range();
     let open = |slices: &[Slice]| {
         slices
             .iter()
@@ -225,10 +219,7 @@ fn write(context: &Context, cut: &Cut, number: usize, task: &WriteTask) -> Resul
         .as_mut()
         .filter(|_| context.plan.loads && table.writes_version())
     {
-        // The slices may be compressed, and the ranges' sizes are estimates.
-        let slices = task.lanes.iter().flatten();
-        let stored: u64 = slices.map(|slice| slice.end - slice.start).sum();
-        let bytes = stored.max(task.ranges.iter().map(|range| range.bytes).sum());
+        let bytes: u64 = task.lanes.iter().flatten().map(Slice::size).sum();
         let path = context.versions(task.table).path(
             &context.plan.execution.key,
             &format!("{number}-{}", attempt_name()),
