@@ -1,6 +1,6 @@
 //! Finds a source's columns in some of its objects.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::FieldRef;
 use bulkload_base::{compute::blocking, error::Result};
@@ -35,23 +35,19 @@ pub async fn columns(
     });
     let (sampled, rest): (Vec<_>, Vec<_>) = (0..objects.len())
         .partition(|index| index.is_multiple_of(step) || index + 1 == objects.len());
-    let stored = |index: usize| Stored::new(origins, &objects[index]);
-    if format == Format::Json {
-        let infer = |indexes: Vec<usize>, may_stop| {
-            let (objects, settings) = (indexes.into_iter().map(stored).collect(), settings.clone());
-            blocking(move || infer(objects, &settings, may_stop))
-        };
-        return match infer(sampled, false).await? {
-            seen if seen.is_empty() => infer(rest, true).await,
-            seen => Ok(seen),
-        };
-    }
+    // JSON's types follow from all the values so far, so its objects take turns with one inference.
+    let (is_json, inference) = (format == Format::Json, Arc::<Mutex<Inference>>::default());
     let read = |index: usize| {
-        let (stored, settings) = (stored(index), settings.clone());
+        let stored = Stored::new(origins, &objects[index]);
+        let (settings, inference) = (settings.clone(), inference.clone());
         blocking(move || {
             let own = match format {
                 Format::Avro => avro::columns(&stored),
                 Format::Parquet => parquet::columns(&stored),
+                Format::Json => {
+                    let mut inference = inference.lock().expect("no holder panics");
+                    inference.sample(&stored, &settings)
+                }
                 _ => csv::columns(&stored, &settings),
             };
             Ok((own.map_err(|error| name_object(error, &stored))?, stored))
@@ -63,31 +59,20 @@ pub async fn columns(
     };
     let mut seen = Vec::new();
     for (indexes, may_stop) in [(sampled, false), (rest, is_text)] {
-        let mut schemas = stream::iter(indexes).map(read).buffered(OBJECTS_AT_ONCE);
+        let at_once = if is_json { 1 } else { OBJECTS_AT_ONCE };
+        let mut schemas = stream::iter(indexes).map(read).buffered(at_once);
         while !(may_stop && is_enough(&seen))
             && let Some((own, stored)) = schemas.try_next().await?
         {
-            columns::merge(&mut seen, own);
+            match is_json {
+                true => seen = own.into_iter().map(Arc::new).collect(),
+                false => columns::merge(&mut seen, own),
+            }
             columns::check_size(&seen).map_err(|error| name_object(error, &stored))?;
         }
         if is_enough(&seen) {
             break;
         }
-    }
-    Ok(seen)
-}
-
-/// If it `may_stop`, it does so at the first object that has a column. Blocks.
-fn infer(objects: Vec<Stored>, settings: &Settings, may_stop: bool) -> Result<Vec<FieldRef>> {
-    let (mut inference, mut seen) = (Inference::default(), Vec::new());
-    for stored in &objects {
-        if may_stop && !seen.is_empty() {
-            break;
-        }
-        let named = |error| name_object(error, stored);
-        inference.sample(stored, settings).map_err(named)?;
-        seen = inference.columns();
-        columns::check_size(&seen).map_err(named)?;
     }
     Ok(seen)
 }

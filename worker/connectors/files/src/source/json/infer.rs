@@ -1,8 +1,6 @@
 //! The columns of JSON, from the first records of some objects. Strings are text: nothing is guessed from them.
 
-use std::sync::Arc;
-
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field};
 use bulkload_base::error::Result;
 use bulkload_values::{
     Matcher, fold,
@@ -77,10 +75,10 @@ impl Members {
         Ok(())
     }
 
-    fn fields(&self) -> Vec<FieldRef> {
+    fn fields(&self) -> Vec<Field> {
         self.fields
             .iter()
-            .map(|(name, shape)| Arc::new(Field::new(name, shape.data_type(), true)))
+            .map(|(name, shape)| Field::new(name, shape.data_type(), true))
             .collect()
     }
 }
@@ -154,7 +152,8 @@ pub struct Inference {
 }
 
 impl Inference {
-    pub fn sample(&mut self, stored: &Stored, settings: &Settings) -> Result<()> {
+    /// Returns the columns of all the objects so far.
+    pub fn sample(&mut self, stored: &Stored, settings: &Settings) -> Result<Vec<Field>> {
         let mut text = Text::open(stored, settings, SAMPLE_BYTES as u64)?;
         let mut framing = Framing::of(&mut text)?;
         let mut declared = Matcher::new(&settings.declared);
@@ -188,11 +187,7 @@ impl Inference {
         }
         match first_failure {
             Some(failure) if self.columns.fields.is_empty() => Err(unreadable(failure)),
-            _ => Ok(()),
+            _ => Ok(self.columns.fields()),
         }
-    }
-
-    pub fn columns(&self) -> Vec<FieldRef> {
-        self.columns.fields()
     }
 }
