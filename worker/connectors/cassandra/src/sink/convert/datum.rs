@@ -115,15 +115,14 @@ impl Reader {
 
     pub fn new(array: &dyn Array) -> Result<Self, ArrowError> {
         use DataType::*;
-        let cast = |to: &DataType| {
-            cast_with_options(
-                array,
-                to,
-                &CastOptions {
-                    safe: false,
-                    ..CastOptions::default()
-                },
-            )
+        let strictly = CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        };
+        // Arrow would rebuild an array that has the type already, which tells with thousands of columns.
+        let cast = |to: &DataType| match array.data_type() == to {
+            true => Ok(array.slice(0, array.len())),
+            false => cast_with_options(array, to, &strictly),
         };
         let longs = || cast(&Int64).map(|array| array.as_primitive::<Int64Type>().values().clone());
         let nanoseconds = |unit: &TimeUnit| match unit {
@@ -135,8 +134,7 @@ impl Reader {
         let values = match array.data_type() {
             Null => Values::Null,
             Boolean => Values::Boolean(array.as_boolean().clone()),
-            Int64 => Values::Signed(array.as_primitive::<Int64Type>().values().clone()),
-            Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32 => Values::Signed(longs()?),
+            Int8 | Int16 | Int32 | Int64 | UInt8 | UInt16 | UInt32 => Values::Signed(longs()?),
             UInt64 => Values::Unsigned(array.as_primitive::<UInt64Type>().values().clone()),
             Float16 | Float32 => Values::Float(
                 cast(&Float32)?
