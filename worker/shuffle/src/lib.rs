@@ -12,7 +12,7 @@ mod sorter;
 #[cfg(test)]
 mod tests;
 
-use std::iter::Peekable;
+use std::cell::LazyCell;
 
 use bulkload_base::error::Result;
 use bytes::Bytes;
@@ -26,21 +26,28 @@ pub use self::{
 
 /// Sorted records, in blocks that are never empty and end between two records.
 pub struct Blocks {
-    rest: Peekable<Box<dyn Iterator<Item = Result<Bytes>> + Send>>,
+    rest: LazyCell<Rest, Box<dyn FnOnce() -> Rest + Send>>,
     /// See [`Run::oversize`].
     oversize: usize,
-    /// Whether the first block has yet to be asked of staging.
-    is_distant: bool,
 }
+
+type Rest = Box<dyn Iterator<Item = Result<Bytes>> + Send>;
 
 impl Blocks {
     pub fn new(blocks: impl Iterator<Item = Result<Bytes>> + Send + 'static) -> Self {
-        let blocks: Box<dyn Iterator<Item = _> + Send> = Box::new(blocks);
+        Self::fetched(|| Box::new(blocks), 0)
+    }
+
+    /// `request` starts the transfer, and does not wait for it.
+    fn fetched(request: impl FnOnce() -> Rest + Send + 'static, oversize: usize) -> Self {
         Self {
-            rest: blocks.peekable(),
-            oversize: 0,
-            is_distant: false,
+            rest: LazyCell::new(Box::new(request)),
+            oversize,
         }
+    }
+
+    fn request(&self) {
+        LazyCell::force(&self.rest);
     }
 }
 

@@ -36,12 +36,12 @@ impl Merge {
                 // A file for each pass, so that the last one's is freed.
                 (next, scratch) = (0, Scratch::default());
             }
+            // The next group's transfers run while this one's arrive and are merged.
+            let following = count(streams.len() + 1 - own);
+            let requested = streams[next..].iter().take(own + following);
+            requested.for_each(Blocks::request);
             let merged = Self::open(streams.drain(next..next + own).collect(), start)?;
-            let following = streams.len().min(next + count(streams.len() + 1));
-            let spill = std::thread::scope(|scope| {
-                scope.spawn(|| fetch_first_blocks(&mut streams[next..following]));
-                scratch.spill(merged.into_blocks())
-            })?;
+            let spill = scratch.spill(merged.into_blocks())?;
             streams.insert(next, spill.blocks());
             next += 1;
         }
@@ -49,11 +49,10 @@ impl Merge {
     }
 
     fn open(mut streams: Vec<Blocks>, start: &[u8]) -> Result<Self> {
-        match streams.len() {
-            0 => streams.push(Blocks::new(std::iter::empty())),
-            1 => {}
-            _ => fetch_first_blocks(&mut streams),
+        if streams.is_empty() {
+            streams.push(Blocks::new(std::iter::empty()));
         }
+        streams.iter().for_each(Blocks::request);
         let cursors = streams.into_iter().map(|it| Cursor::open(it, start));
         let cursors: Vec<_> = cursors.try_collect()?;
         let mut merge = Self {
@@ -152,16 +151,6 @@ impl Merge {
             (first, _) => first.is_some(),
         }
     }
-}
-
-/// Side by side, since each may wait for S3's first answer.
-fn fetch_first_blocks(streams: &mut [Blocks]) {
-    std::thread::scope(|scope| {
-        for blocks in streams.iter_mut().filter(|blocks| blocks.is_distant) {
-            blocks.is_distant = false;
-            scope.spawn(|| _ = blocks.rest.peek());
-        }
-    });
 }
 
 pub struct Until<'a> {

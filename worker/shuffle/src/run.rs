@@ -149,7 +149,7 @@ impl RunStore {
         ))
     }
 
-    /// Opens nothing until the first block is asked for.
+    /// Opens nothing until a merge or its first block needs it.
     pub fn read(&self, slice: &Slice) -> Blocks {
         let range = slice.start..slice.end;
         if let Some(blocks) = self.kept().get(&*slice.path) {
@@ -157,19 +157,17 @@ impl RunStore {
             let within = within.map(|(_, block)| Ok(block.clone()));
             return Blocks::new(within.collect_vec().into_iter());
         }
-        let (location, mut reader) = (self.folder.child(&*slice.path), None);
-        let blocks = std::iter::from_fn(move || {
-            let reader = reader.get_or_insert_with(|| location.reader(range.clone(), None));
-            let damaged = |error| {
-                Error::from_io(error, Reason::CorruptStaging).at(format!("reading {location}"))
-            };
-            frame::read(reader).map_err(damaged).transpose()
-        });
-        Blocks {
-            oversize: slice.oversize,
-            is_distant: true,
-            ..Blocks::new(blocks)
-        }
+        let location = self.folder.child(&*slice.path);
+        let request = move || {
+            let mut reader = location.reader(range, None);
+            Box::new(std::iter::from_fn(move || {
+                let damaged = |error| {
+                    Error::from_io(error, Reason::CorruptStaging).at(format!("reading {location}"))
+                };
+                frame::read(&mut reader).map_err(damaged).transpose()
+            })) as _
+        };
+        Blocks::fetched(request, slice.oversize)
     }
 
     /// Frees the blocks in memory that hold only keys from `start` up to `end`, which nobody may read again.
