@@ -198,6 +198,15 @@ impl Turn {
         })
     }
 
+    /// Lets other transfers go ahead during a wait that costs the server nothing.
+    pub async fn lend_during<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        let gate = self.permit.semaphore().clone();
+        drop(self.permit.split(1));
+        let outcome = wait.await;
+        self.permit = gate.acquire_owned().await.expect("a gate is never closed");
+        outcome
+    }
+
     /// Gives the turn up, and waits until its bytes are paid for. So a load's last transfer counts like any other.
     pub async fn end(self) {
         drop(self.permit);

@@ -18,7 +18,7 @@ use bulkload_storage::{
     hdfs::Cluster,
     names::{attempt_name, execution_folder},
 };
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::try_join_all};
 use hdfs_native::{Token, WriteOptions};
 
 use super::recut::base_name;
@@ -86,7 +86,7 @@ impl Hdfs {
     }
 
     /// Copies staged files, given with their sizes. The caller gives them to [`Self::withdraw`] afterwards.
-    pub async fn offer(&self, files: &[(Location, u64)], turn: &Turn) -> Result<Copies> {
+    pub async fn offer(&self, files: &[(Location, u64)], turn: &mut Turn) -> Result<Copies> {
         self.copy_all(files, PRIVATE, Some(turn)).await
     }
 
@@ -124,7 +124,7 @@ impl Hdfs {
         &self,
         files: &[(Location, u64)],
         permission: u32,
-        turn: Option<&Turn>,
+        turn: Option<&mut Turn>,
     ) -> Result<Copies> {
         let execution = files
             .first()
@@ -151,7 +151,7 @@ impl Hdfs {
         copies: &mut Copies,
         files: &[(Location, u64)],
         permission: u32,
-        turn: Option<&Turn>,
+        turn: Option<&mut Turn>,
     ) -> Result<()> {
         let client = self.cluster.client().await.at(FIELD)?;
         let failure = |error| self.cluster.failure(error).at(FIELD);
@@ -160,6 +160,7 @@ impl Hdfs {
             .mkdirs(&copies.folder, FOLDER, true)
             .await
             .map_err(failure)?;
+        let mut closings = Vec::new();
         for (file, bytes) in files {
             let path = format!("{}/{}", copies.folder, base_name(file.key()));
             let mut writer = client
@@ -168,7 +169,7 @@ impl Hdfs {
                 .map_err(failure)?;
             let mut chunks = file.stream(0..*bytes, None);
             while let Some(chunk) = chunks.try_next().await? {
-                let Some(turn) = turn else {
+                let Some(turn) = &turn else {
                     writer.write_bytes(chunk).await.map_err(transfer_failure)?;
                     continue;
                 };
@@ -177,8 +178,17 @@ impl Hdfs {
                     writer.write_bytes(slice).await.map_err(transfer_failure)?;
                 }
             }
-            writer.close().await.map_err(transfer_failure)?;
+            closings.push(tokio::spawn(async move { writer.close().await }));
             copies.uris.push(format!("{}{path}", self.cluster.server));
+        }
+        // Most files take half a second to close: the client sleeps if it reaches the NameNode before the DataNode does.
+        let closings = try_join_all(closings);
+        let closed = match turn {
+            Some(turn) => turn.lend_during(closings).await,
+            None => closings.await,
+        };
+        for outcome in closed.map_err(Error::internal)? {
+            outcome.map_err(transfer_failure)?;
         }
         if self.cluster.has_login() {
             // With no renewer, no one can make it last longer.

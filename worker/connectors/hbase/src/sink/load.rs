@@ -270,7 +270,7 @@ impl Loader<'_> {
                 .take(room)
                 .take_while(|next| next.file.contents.family == family);
             let pacer = self.table.pacer(region);
-            let turn = self.throttle.paced_turn(&region.server, pacer, None).await;
+            let mut turn = self.throttle.paced_turn(&region.server, pacer, None).await;
             let sizes = of_family.map(|next| next.file.bytes).collect_vec();
             let count = match turn.would_hold(sizes.iter().sum()).await {
                 true => 1,
@@ -279,7 +279,10 @@ impl Loader<'_> {
             let call = &mut files[..count];
             let path = self.journal.at(&call[0].file.key).hadoop_uri();
             let is_last_send = call.iter().any(|next| next.sends + 1 >= MAX_SENDS);
-            let cause = match self.send((session, region), &family, call, &turn).await? {
+            let cause = match self
+                .send((session, region), &family, call, &mut turn)
+                .await?
+            {
                 Ok(Answer::Unnumbered {
                     has_compacted: false,
                 }) if is_last_send => {
@@ -334,7 +337,7 @@ impl Loader<'_> {
         (session, region): (&LoadSession<'_>, &Region),
         family: &str,
         call: &[Pending],
-        turn: &Turn,
+        turn: &mut Turn,
     ) -> Result<client::Result<Answer>> {
         let (table, family) = (&self.table, family.as_bytes());
         let load = async |paths: &[String], token, copy| {
