@@ -2,7 +2,7 @@
 //!
 //! Reads and writes are at ALL. A failed call panics.
 
-use std::{collections::BTreeMap, path::Path, sync::LazyLock};
+use std::{collections::BTreeMap, path::Path, sync::LazyLock, thread, time::Duration};
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
@@ -99,6 +99,16 @@ impl Cassandra {
     /// Runs any statement. Text comes back as it is, and other values as CQL literals.
     pub fn query(&self, cql: &str) -> Vec<Row> {
         self.try_query(cql, false).unwrap()
+    }
+
+    /// After a restart, until the driver has found the node again.
+    pub fn await_driver(&self) {
+        let answers = |_| {
+            thread::sleep(Duration::from_millis(200));
+            self.try_query("SELECT key FROM system.local", false)
+                .is_ok()
+        };
+        assert!((0..600).any(answers), "the driver did not reconnect");
     }
 
     fn try_query(&self, cql: &str, raw: bool) -> Result<Vec<Row>> {

@@ -15,8 +15,6 @@ use crate::stack;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
     Pass,
-    /// The answer is 503, and the server never sees the request.
-    Busy,
     /// The answer has this status and this body, and the server never sees the request.
     Answer(&'static str, &'static str),
     /// The connection closes, and the server never sees the request.
@@ -31,6 +29,10 @@ pub enum Fate {
     Corrupt,
     /// A refusal under `If-None-Match` is turned into a success.
     IgnoreCondition,
+}
+
+impl Fate {
+    pub const BUSY: Self = Self::Answer("503 Slow Down", "");
 }
 
 #[derive(Debug)]
@@ -104,7 +106,6 @@ fn relay(mut client: &TcpStream, fate: &dyn Fn(&Request) -> Fate) -> io::Result<
     });
     let middle = body.len() / 2;
     match fate {
-        Fate::Busy => return client.write_all(&own_reply("503 Slow Down", "")),
         Fate::Answer(status, body) => return client.write_all(&own_reply(status, body)),
         Fate::Refuse => return Ok(()),
         Fate::Corrupt => body

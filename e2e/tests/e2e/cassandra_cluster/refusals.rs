@@ -1,7 +1,7 @@
 //! Faults that are found before anything is streamed.
 
 use bulkload_e2e::{
-    cassandra::{Cassandra, Keyspace},
+    cassandra::{Cassandra, Keyspace, text},
     cassandra_proxy::{Faults, Proxy, replace},
 };
 use serde_json::json;
@@ -137,6 +137,24 @@ fn nodes_that_disagree_on_the_schema_fail_in_plan() {
         load(&keyspace, &proxy.contact(), 3)
     });
     assert_says(&error, &["disagree on the schema", "version"]);
+}
+
+#[test]
+fn two_nodes_that_claim_one_token_fail_in_plan() {
+    let keyspace = Cassandra::ring().keyspace();
+    keyspace.query(TABLE);
+    let peers = keyspace.query("SELECT tokens FROM system.peers_v2");
+    // The proxy can only swap tokens of one length.
+    let [kept, taken] = [0, 1].map(|peer| {
+        let mut tokens = text(&peers[peer], "tokens").split('\'');
+        let token = tokens.find(|token| token.len() == 19 && token.parse::<i64>().is_ok());
+        token.unwrap().to_owned()
+    });
+    let rivalry = on_reply(move |_, reply| replace(reply, taken.as_bytes(), kept.as_bytes()));
+    let error = refusal(&keyspace, rivalry, |proxy| {
+        load(&keyspace, &proxy.contact(), 3)
+    });
+    assert_says(&error, &["the same token", "remove the old one's row"]);
 }
 
 #[test]

@@ -109,7 +109,7 @@ fn a_run_that_cannot_renew_its_lock_stops_loading() {
     let renewals = AtomicUsize::new(0);
     scenario.s3.set(move |request| {
         match request.is("PUT", "/.locks/") && renewals.fetch_add(1, SeqCst) > 0 {
-            true => Fate::Busy,
+            true => Fate::BUSY,
             false => Fate::Pass,
         }
     });

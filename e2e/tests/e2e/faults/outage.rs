@@ -59,6 +59,26 @@ fn the_region_servers_restart_between_two_load_calls() {
     }
 }
 
+#[test]
+fn a_load_outwaits_the_restart_of_its_only_cassandra_node() {
+    let tables = Tables::new();
+    let scenario = Scenario::new(&tables, 1);
+    let (restarting, restart) = mpsc::channel();
+    scenario.once(
+        |request| request.is("PUT", "admitted.json"),
+        move || {
+            let outage = Outage::of("cassandra");
+            restarting.send(thread::spawn(|| drop(outage))).unwrap();
+            Fate::Pass
+        },
+    );
+    let ended = scenario.processes.run([scenario.command()]).remove(0);
+    restart.recv_timeout(HANG).unwrap().join().unwrap();
+    tables.keyspace.cluster.await_driver();
+    assert!(ended.status.success(), "{}", ended.message);
+    scenario.judge(Ok(())).unwrap();
+}
+
 /// Runs a load whose files are all cut for the old ring, and which starts to load while `change` is in this state.
 fn load_while(tables: &Tables, seed: u64, state: &'static str, change: fn()) -> String {
     let scenario = Scenario::new(tables, seed);

@@ -56,9 +56,13 @@ struct Schedule(Mutex<Vec<(Event, u32, Fault)>>);
 
 impl Schedule {
     fn draw(random: &mut StdRng) -> Self {
-        use s3_proxy::Fate::{Busy, Corrupt, CutBody, LoseReply, Refuse};
+        use s3_proxy::Fate::{self, Corrupt, CutBody, LoseReply, Refuse};
         let draw = |_| {
-            let s3 = Fault::S3(*[Busy, Refuse, LoseReply, CutBody].choose(random).unwrap());
+            let s3 = Fault::S3(
+                *[Fate::BUSY, Refuse, LoseReply, CutBody]
+                    .choose(random)
+                    .unwrap(),
+            );
             let hbase = [
                 proxy::Fate::Busy,
                 proxy::Fate::Refuse,

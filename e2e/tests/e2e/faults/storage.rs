@@ -26,7 +26,7 @@ fn busy_answers_lost_replies_short_bodies_and_a_stall_cost_no_retry() {
             1 if request.is("GET", "input.csv") => Fate::Stall,
             1 if request.method == "GET" => Fate::CutBody,
             1 if request.is_conditional => Fate::LoseReply,
-            1 => Fate::Busy,
+            1 => Fate::BUSY,
             _ => Fate::Pass,
         }
     });

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{rows, spec};
 
-fn as_loader(class: &str) -> Command {
+pub fn as_loader(class: &str) -> Command {
     let mut java = stack::java("hdfs", class);
     java.arg("loader@STACK.TEST");
     java.arg(secrets::folder("loader").join("keytab"));

@@ -4,7 +4,7 @@ mod bad_records;
 mod exports;
 mod finding;
 mod formats;
-mod hdfs;
+pub mod hdfs;
 mod lake;
 mod limits;
 mod sparse;

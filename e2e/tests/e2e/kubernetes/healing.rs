@@ -47,7 +47,7 @@ fn a_misspelt_column_shows_on_apply_and_a_slot_outlasts_503s_and_a_missing_one_c
         "Checked"
     ));
 
-    proxy.set(|_| Fate::Busy);
+    proxy.set(|_| Fate::BUSY);
     let mut pipeline = namespace.plugin(&format!("run nightly --slot {yesterday} --wait -o json"));
     let pipeline = pipeline
         .stdout(Stdio::piped())

@@ -71,7 +71,7 @@ fn every_slot_is_loaded_once_though_pods_die_the_operator_restarts_and_s3_fails_
                 kill(namespace.command(&format!("delete {OPERATOR_PODS} --grace-period 0 --force")))
             }
             _ => {
-                proxy.set(|_| Fate::Busy);
+                proxy.set(|_| Fate::BUSY);
                 sleep(Duration::from_secs(random.random_range(2..9)));
                 proxy.set(|_| Fate::Pass);
                 true

@@ -1,9 +1,10 @@
 //! HBase with Kerberos, TLS and its access controller, on a Kerberized HDFS.
 
-use std::{thread, time::Duration};
+use std::{collections::HashSet, sync::Mutex, thread, time::Duration};
 
 use bulkload_e2e::{
     hbase::{self, Family, Table},
+    output,
     running::Running,
     s3::Bucket,
     s3_proxy::{Fate, Proxy},
@@ -11,6 +12,7 @@ use bulkload_e2e::{
 };
 
 use super::*;
+use crate::input::hdfs::as_loader;
 
 const SETTINGS: &str = "/targets/0/hbase";
 
@@ -97,6 +99,34 @@ fn a_retry_loads_the_same_files_although_a_rename_has_taken_them() {
     proxy.set(|_| Fate::Pass);
     assert_says(&case.run("", json!({})), &["resuming with the files"]);
     assert_eq!(table.dump(), cells());
+}
+
+/// As between encryption zones. Here the file's folder is read-only when it is first offered.
+#[test]
+fn a_server_that_cannot_rename_a_file_is_asked_to_copy_it() {
+    let (table, folder, mut case) = protected("loader");
+    let (bucket, proxy) = (Bucket::create(), Proxy::start());
+    case.spec["staging"]["uri"] = bucket.uri("staging").into();
+    case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+    table.merge_regions();
+    let offers = format!("{folder}/default/test/runs/*/*");
+    let (is_locked, reads) = (Mutex::new(false), Mutex::new(HashSet::new()));
+    proxy.set(move |request| {
+        let chmod = |mode| output(as_loader("Shell").args(["-chmod", mode, &offers]));
+        // A file is read to check it, and then for each offer.
+        if request.is("GET", "/e2e/") && !reads.lock().unwrap().insert(request.path.clone()) {
+            let was_locked = std::mem::replace(&mut *is_locked.lock().unwrap(), true);
+            chmod(if was_locked { "711" } else { "511" });
+        }
+        Fate::Pass
+    });
+    assert_says(&case.run("", json!({})), &["so it is asked to copy them"]);
+    assert_eq!(table.dump(), cells());
+    assert_eq!(table.store_files(), 1);
+    assert_eq!(
+        table.hdfs_entries(&folder),
+        ["default", "default/test", "default/test/runs"]
+    );
 }
 
 #[test]
