@@ -153,6 +153,7 @@ pub fn scan(sink: Arc<CassandraSink>, table: &PlannedTable, asked: LiveScan) -> 
                 .unwrap_or(datacenters[0])
                 .into(),
             most_page_rows: MAX_PAGE_ROWS,
+            patience: sink.load.patience(),
         };
         let mut pages = cluster
             .prepare_scan(&schema, settings)

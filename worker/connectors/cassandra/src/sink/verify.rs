@@ -10,7 +10,7 @@ use bulkload_cassandra_client::{
     ring::Ring,
     stream,
     stream::Outgoing,
-    verify::{Checked, Counts, Effort, Verifier},
+    verify::{Checked, Counts, Effort, Replicas, Verifier},
 };
 use bulkload_connector::sink::{FileSet, Verified, files_to_verify};
 use bulkload_crds::Verify;
@@ -157,13 +157,7 @@ async fn check_batch(
         doubtful.extend(batch.partitions.into_iter().map(|run| (run, effort)));
     } else {
         let replicas = sink.split_owners(ring.replicas_of(batch.partitions[0].token))?;
-        for node in &replicas.loaded {
-            sink.cluster()
-                .await?
-                .pacer(node)
-                .scanned(batch.rows as u64, batch.bytes)
-                .await;
-        }
+        pace(sink, verifier, &replicas, (0, batch.rows)).await?;
         let proven = verifier.check_range(&batch.partitions, &replicas).await?;
         for (partition, proven) in batch.partitions.into_iter().zip(proven) {
             match proven {
@@ -184,14 +178,10 @@ async fn check_all(
 ) -> Result<Checked> {
     let check = |(partition, effort): (ExpectedPartition, _)| async move {
         let replicas = sink.split_owners(ring.replicas_of(partition.token))?;
-        for node in &replicas.loaded {
-            let pacer = sink.cluster().await?.pacer(node);
-            pacer.look_up(1).await;
-            pacer
-                .scanned(partition.rows.len() as u64, value_bytes(&partition))
-                .await;
-        }
-        Ok::<_, Error>(verifier.check(&partition, &replicas, effort).await?)
+        pace(sink, verifier, &replicas, (1, partition.rows.len())).await?;
+        // A timeout must not cost all that has been verified so far.
+        let check = || async { Ok(verifier.check(&partition, &replicas, effort).await?) };
+        sink.persist(check).await
     };
     let mut checks = futures::stream::iter(partitions)
         .map(check)
@@ -202,6 +192,22 @@ async fn check_all(
         checked.add(found);
     }
     Ok(checked)
+}
+
+/// Waits until the replicas can bear so many reads by key and scanned rows, and the bytes of the last replies.
+async fn pace(
+    sink: &CassandraSink,
+    verifier: &Verifier<'_>,
+    replicas: &Replicas<'_>,
+    (keys, rows): (usize, usize),
+) -> Result<()> {
+    let bytes = verifier.take_received() / replicas.loaded.len();
+    for node in &replicas.loaded {
+        let pacer = sink.cluster().await?.pacer(node);
+        pacer.look_up(keys).await;
+        pacer.scanned(rows as u64, bytes).await;
+    }
+    Ok(())
 }
 
 fn value_bytes(partition: &ExpectedPartition) -> usize {

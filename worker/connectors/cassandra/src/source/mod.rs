@@ -161,6 +161,7 @@ impl Shared {
             consistency: consistency(self.source.scan.consistency.unwrap_or_default()),
             datacenter: datacenter.clone(),
             most_page_rows: self.limit.rows_per_reply(MAX_PAGE_ROWS),
+            patience: bulkload_crds::LoadSettings::default().patience(),
         };
         let scan = cluster.prepare_scan(schema, settings).await?;
         Ok(prepared.entry(selectors).or_insert(scan).clone())

@@ -29,13 +29,11 @@ use super::{Cluster, ClusterError, of_table, only};
 use crate::ring::{Node, Ring};
 
 /// A page is asked for in rows, so the first is small in case they are large.
-const FIRST_PAGE_ROWS: usize = 32;
+pub(crate) const FIRST_PAGE_ROWS: usize = 32;
 const PAGE_BYTES: usize = 2 << 20;
 pub const MAX_PAGE_ROWS: usize = 8192;
 /// Well inside a node's timeout, and mostly inside one second of its clock.
 const PAGE_TIME: Duration = Duration::from_millis(400);
-/// Long enough for a node to restart.
-const PATIENCE: Duration = Duration::from_secs(120);
 /// A replica that fails a read, as it does among too many tombstones, may manage fewer tokens or a smaller page.
 const NARROWING: u64 = 16;
 const READ_FAILURES: u32 = 6;
@@ -43,6 +41,11 @@ const AMONG_TOMBSTONES: &str = "the usual cause is a partition with more adjacen
     `tombstone_failure_threshold`, which the replica's log would say: compact them away, or raise it";
 /// How often a page is read again to learn which second its TTLs count from.
 const CLOCK_TRIES: u32 = 4;
+
+/// How many rows to ask for next, after so many have taken so many bytes.
+pub(crate) fn rows_for_a_page(rows: usize, bytes: usize) -> usize {
+    PAGE_BYTES * rows.max(1) / bytes.max(1)
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ScanSettings {
@@ -54,6 +57,8 @@ pub struct ScanSettings {
     /// Whose nodes coordinate, which is what makes a consistency level local.
     pub datacenter: String,
     pub most_page_rows: usize,
+    /// For a node that is away.
+    pub patience: Duration,
 }
 
 /// A prepared scan. Clones are cheap.
@@ -309,7 +314,7 @@ impl Pages<'_> {
         let Some(state) = self.state.clone() else {
             return Ok(None);
         };
-        let mut backoff = Backoff::within(PATIENCE);
+        let mut backoff = Backoff::within(self.scan.settings.patience);
         let (mut read_failures, mut clock_tries) = (0, 0);
         loop {
             let statement = &mut self.scan.statement;
@@ -389,7 +394,7 @@ impl Pages<'_> {
     }
 
     fn resize(&mut self, page: &Page, elapsed: Duration) {
-        let by_bytes = PAGE_BYTES * page.rows.max(1) / page.values.len().max(1);
+        let by_bytes = rows_for_a_page(page.rows, page.size());
         // A slow network alone must not make the pages tiny.
         let by_time = if elapsed > PAGE_TIME {
             (self.page_rows / 2).max(self.page_rows.min(1024))

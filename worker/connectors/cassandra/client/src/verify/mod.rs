@@ -11,7 +11,9 @@ mod ranges;
 mod reads;
 mod trace;
 
-use std::{collections::BTreeSet, net::IpAddr, slice, time::SystemTime};
+use std::{
+    collections::BTreeSet, net::IpAddr, slice, sync::atomic::Ordering::Relaxed, time::SystemTime,
+};
 
 use bulkload_sstable::{
     expected::{ExpectedPartition, ExpectedRow},
@@ -103,6 +105,11 @@ impl<'a> Verifier<'a> {
             schema,
             reads: Reads::prepare(cluster, schema).await?,
         })
+    }
+
+    /// The bytes that the nodes have answered with since the last call.
+    pub fn take_received(&self) -> usize {
+        self.reads.received.swap(0, Relaxed)
     }
 
     /// Shows that the role may read the table, without the need for a row.

@@ -1,6 +1,9 @@
 //! The SELECTs that read a partition's rows back, as raw bytes with their write times.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use bulkload_sstable::{
     expected::{ExpectedPartition, ExpectedRow},
@@ -10,6 +13,7 @@ use bulkload_sstable::{
 use bytes::Bytes;
 use scylla::{
     deserialize::row::ColumnIterator,
+    response::{PagingState, PagingStateResponse},
     serialize::{
         SerializationError,
         row::{RowSerializationContext, SerializeRow},
@@ -21,12 +25,17 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::{
-    cluster::{Cluster, ClusterError, REQUEST_TIMEOUT, only},
+    cluster::{
+        Cluster, ClusterError, REQUEST_TIMEOUT, only,
+        scan::{FIRST_PAGE_ROWS, MAX_PAGE_ROWS, rows_for_a_page},
+    },
     ring::Node,
 };
 
 /// The most rows that one read looks for.
 pub const MAX_RUN: usize = 100;
+/// The table's rows may be far larger than what was loaded into them, so a read stops at the page that passes this.
+const REPLY_BYTES: usize = 8 << 20;
 
 /// Each takes another path through an SSTable, so each can miss a row that the others find.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,17 +92,24 @@ impl StoredRow {
     }
 }
 
+#[derive(Default)]
 pub struct Reply {
     pub rows: Vec<StoredRow>,
     /// That of each row.
     pub tokens: Vec<Token>,
+    /// Of the first page.
     pub trace: Option<Uuid>,
+    /// Whether it stopped for its size.
+    pub is_cut: bool,
 }
 
 pub struct Reads<'a> {
     cluster: &'a Cluster,
     schema: &'a TableSchema,
     statements: HashMap<Read, PreparedStatement>,
+    page_rows: AtomicUsize,
+    /// The replies' bytes.
+    pub received: AtomicUsize,
 }
 
 impl<'a> Reads<'a> {
@@ -114,6 +130,8 @@ impl<'a> Reads<'a> {
             cluster,
             schema,
             statements,
+            page_rows: FIRST_PAGE_ROWS.into(),
+            received: 0.into(),
         })
     }
 
@@ -180,24 +198,40 @@ impl<'a> Reads<'a> {
         let mut statement = self.statements[&read].clone();
         statement.set_tracing(traced);
         statement.set_load_balancing_policy(Some(only(coordinator.host_id)));
-        let result = self
-            .cluster
-            .session
-            .execute_unpaged(&statement, RawValues(values))
-            .await?;
-        let trace = result.tracing_id();
-        let result = result.into_rows_result().map_err(ClusterError::reply)?;
-        let rows = result
-            .rows::<ColumnIterator>()
-            .map_err(ClusterError::reply)?;
-        let (tokens, rows) = rows
-            .map(|row| self.decode(row.map_err(ClusterError::reply)?))
-            .collect::<Result<_, _>>()?;
-        Ok(Reply {
-            rows,
-            tokens,
-            trace,
-        })
+        let (values, mut state) = (RawValues(values), PagingState::start());
+        let (mut reply, mut bytes) = (Reply::default(), 0);
+        loop {
+            let asked = self.page_rows.load(Relaxed);
+            statement.set_page_size(asked as i32);
+            let session = &self.cluster.session;
+            let (page, next) = session
+                .execute_single_page(&statement, &values, state)
+                .await?;
+            reply.trace = reply.trace.or(page.tracing_id());
+            let page = page.into_rows_result().map_err(ClusterError::reply)?;
+            for row in page.rows::<ColumnIterator>().map_err(ClusterError::reply)? {
+                let (token, row) = self.decode(row.map_err(ClusterError::reply)?)?;
+                reply.tokens.push(token);
+                reply.rows.push(row);
+            }
+            let (rows, size) = (page.rows_num(), page.rows_bytes_size());
+            // A few small rows say little of the others. With a page of one row, a point read would take two.
+            let fitting = rows_for_a_page(rows, size).min(asked.max(16 * rows));
+            self.page_rows
+                .store(fitting.clamp(2, MAX_PAGE_ROWS), Relaxed);
+            self.received.fetch_add(size, Relaxed);
+            bytes += size;
+            let PagingStateResponse::HasMorePages { state: rest } = next else {
+                return Ok(reply);
+            };
+            if bytes >= REPLY_BYTES {
+                return Ok(Reply {
+                    is_cut: true,
+                    ..reply
+                });
+            }
+            state = rest;
+        }
     }
 
     /// Follows [`selectors`].
