@@ -102,6 +102,51 @@ fn a_table_with_cdc_or_a_view_is_loaded_only_if_the_spec_allows_it_and_streams_r
 }
 
 #[test]
+fn a_view_or_a_dropped_column_that_comes_between_two_attempts_stops_the_second() {
+    let view = "CREATE MATERIALIZED VIEW $ks.by_v AS SELECT k, v FROM $ks.t \
+                WHERE k IS NOT NULL AND v IS NOT NULL PRIMARY KEY (v, k)";
+    let again = ["ALTER TABLE $ks.t DROP v", "ALTER TABLE $ks.t ADD v text"];
+    for (changes, cause) in [
+        (&[view][..], "load.allowViews"),
+        (&again, "v was dropped at"),
+    ] {
+        let keyspace = Cassandra::v5().keyspace();
+        keyspace.query(TABLE);
+        let (cluster, sessions) = (keyspace.cluster.clone(), AtomicUsize::new(0));
+        let changes = Vec::from_iter(changes.iter().map(|cql| cql.replace("$ks", &keyspace.name)));
+        let changing = on_session(move |_| match sessions.fetch_add(1, SeqCst) {
+            0 => {
+                changes.iter().for_each(|cql| drop(cluster.query(cql)));
+                Fate::CutAfter(0)
+            }
+            _ => Fate::Forward,
+        });
+        let proxy = Proxy::start(&keyspace.cluster, changing);
+        assert_says(&load(&keyspace, &proxy.contact(), 5).fail(), &[cause]);
+        assert_eq!(proxy.sessions(), [1]);
+    }
+}
+
+#[test]
+fn verification_asks_for_little_at_a_time_where_other_columns_are_large() {
+    const ROWS: usize = 400;
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query("CREATE TABLE $ks.t (k int PRIMARY KEY, v text, large text)");
+    let (contact, large) = (&keyspace.cluster.contacts[0], "x".repeat(50_000));
+    let rows: String = (0..ROWS).map(|key| format!("{key},{large}\n")).collect();
+    let first = load_rows(&keyspace, contact, &format!("k,large\n{rows}"));
+    first.with("/verify", json!("none")).run();
+
+    let largest = Arc::new(AtomicUsize::new(0));
+    let noted = largest.clone();
+    let noting = on_reply(move |_, reply| _ = noted.fetch_max(reply.len(), SeqCst));
+    let proxy = Proxy::start(&keyspace.cluster, noting);
+    let second = load(&keyspace, &proxy.contact(), ROWS).with("/verify", json!("full"));
+    assert_eq!(table(&second.run())["verified"]["matched"], ROWS);
+    assert!(largest.load(SeqCst) < 3 << 20, "{largest:?}");
+}
+
+#[test]
 fn one_cell_among_thousands_that_a_dropped_column_would_hide_stops_the_load() {
     let keyspace = Cassandra::v5().keyspace();
     keyspace.query(TABLE);

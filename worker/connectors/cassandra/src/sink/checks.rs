@@ -61,7 +61,11 @@ impl CassandraSink {
         Ok(replicas)
     }
 
-    async fn check_hazards(&self, schema: &TableSchema, replicas: &[&Node]) -> Result<()> {
+    pub(super) async fn check_hazards(
+        &self,
+        schema: &TableSchema,
+        replicas: &[&Node],
+    ) -> Result<()> {
         let cluster = self.cluster().await?;
         let (masks, has_cdc, views) = tokio::try_join!(
             cluster.masked_columns(schema),

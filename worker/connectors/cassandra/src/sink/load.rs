@@ -20,7 +20,7 @@ use bulkload_base::error::{At, Error, Reason, Result};
 use bulkload_cassandra_client::{
     ring::{Node, Ring},
     stream,
-    stream::Outgoing,
+    stream::{Outgoing, StreamError},
 };
 use bulkload_connector::sink::{FileSet, Loaded, NodeLoad, Throttle, batch_length, journaled};
 use bulkload_sstable::sstable::SsTable;
@@ -93,13 +93,18 @@ pub async fn load(
         for (file, _) in unsent.iter().flat_map(|(_, parts)| parts) {
             check_not_expired(file.sstable(), Utc::now())?;
         }
+        let nodes = unsent.iter().map(|(node, _)| *node).collect_vec();
+        tokio::try_join!(
+            sink.check_hazards(&loader.definition.schema, &nodes),
+            sink.check_dropped_columns(&loader.definition, file_set.files)
+        )?;
         let located = loader.locate(&unsent).await?;
         let local = ring.datacenter_of(&sink.settings.contact_points).await;
         // One node's failure must not cut off the others' sessions, which would have to be sent again.
         let sends: Vec<_> = unsent
             .into_iter()
             .map(|(node, parts)| {
-                let is_remote = local.is_some_and(|local| local != node.datacenter);
+                let is_remote = local != Some(&node.datacenter);
                 loader.send_all((node, is_remote), parts, &located)
             })
             .collect();
@@ -309,7 +314,8 @@ impl Loader<'_> {
                 Reason::Unavailable,
                 "the table's indexes changed during the load",
             )),
-            (Ok(()), Err(error))
+            // A node that is stopping refuses too.
+            (Ok(()) | Err(StreamError::Refused), Err(error))
             | (
                 _,
                 Err(
