@@ -1,6 +1,10 @@
 //! HBase with Kerberos, TLS and its access controller, on a Kerberized HDFS.
 
-use std::{collections::HashSet, sync::Mutex, thread, time::Duration};
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
 
 use bulkload_e2e::{
     hbase::{self, Family, Table},
@@ -101,32 +105,46 @@ fn a_retry_loads_the_same_files_although_a_rename_has_taken_them() {
     assert_eq!(table.dump(), cells());
 }
 
-/// As between encryption zones. Here the file's folder is read-only when it is first offered.
-#[test]
-fn a_server_that_cannot_rename_a_file_is_asked_to_copy_it() {
+/// Loads one file, and returns the log. During each upload, HDFS's shell runs the next command on the upload's folder.
+fn load_while_offers_get(commands: &'static [&'static [&'static str]]) -> String {
     let (table, folder, mut case) = protected("loader");
     let (bucket, proxy) = (Bucket::create(), Proxy::start());
     case.spec["staging"]["uri"] = bucket.uri("staging").into();
     case.spec["s3"] = json!({"endpoint": proxy.endpoint});
     table.merge_regions();
     let offers = format!("{folder}/default/test/runs/*/*");
-    let (is_locked, reads) = (Mutex::new(false), Mutex::new(HashSet::new()));
+    let reads = AtomicUsize::new(0);
     proxy.set(move |request| {
-        let chmod = |mode| output(as_loader("Shell").args(["-chmod", mode, &offers]));
-        // A file is read to check it, and then for each offer.
-        if request.is("GET", "/e2e/") && !reads.lock().unwrap().insert(request.path.clone()) {
-            let was_locked = std::mem::replace(&mut *is_locked.lock().unwrap(), true);
-            chmod(if was_locked { "711" } else { "511" });
+        // The first read checks the file.
+        if request.is("GET", "/e2e/")
+            && let Some(offer) = reads.fetch_add(1, SeqCst).checked_sub(1)
+            && let Some(command) = commands.get(offer)
+        {
+            output(as_loader("Shell").args(*command).arg(&offers));
         }
         Fate::Pass
     });
-    assert_says(&case.run("", json!({})), &["so it is asked to copy them"]);
-    assert_eq!(table.dump(), cells());
-    assert_eq!(table.store_files(), 1);
+    let log = case.run("", json!({}));
+    assert_eq!((table.dump(), table.store_files()), (cells(), 1));
     assert_eq!(
         table.hdfs_entries(&folder),
         ["default", "default/test", "default/test/runs"]
     );
+    log
+}
+
+/// As between encryption zones.
+#[test]
+fn a_server_that_cannot_rename_a_file_is_asked_to_copy_it() {
+    let log = load_while_offers_get(&[&["-chmod", "511"], &["-chmod", "711"]]);
+    assert_says(&log, &["so it is asked to copy them"]);
+}
+
+#[test]
+fn an_upload_that_hdfs_breaks_off_is_made_again() {
+    let log = load_while_offers_get(&[&["-rm", "-r"]]);
+    assert_says(&log, &["an upload to HDFS failed"]);
+    assert!(!log.contains("asked to copy"));
 }
 
 #[test]

@@ -73,7 +73,15 @@ pub trait Gauge: Send + Sync {
     async fn vitals(&self) -> Vitals;
 
     /// Makes one small read, to be timed.
-    async fn probe(&self);
+    async fn probe(&self) -> Probed;
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Probed {
+    #[default]
+    Served,
+    /// However quickly the server said so, it counts as slow.
+    Overloaded,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -137,9 +145,10 @@ enum Mode {
 }
 
 const FOR_READERS: &str = "to spare its readers";
+const FOR_COMPACTIONS: &str = "because its compactions are behind";
 const BEHIND: Mode = Mode::Held {
     bytes_per_second: FLOOR,
-    cause: "because its compactions are behind",
+    cause: FOR_COMPACTIONS,
 };
 
 impl Pacer {
@@ -160,23 +169,29 @@ impl Pacer {
         let start = self.shared.bookings.add(seconds, SLACK).start;
         if start > now() {
             self.shared.has_waited.store(true, Relaxed);
-            let wait = (start - now()).as_micros() as u64;
-            let (before, notable) = (
-                self.waited_micros.fetch_add(wait, Relaxed),
-                NOTABLE.as_micros() as u64,
-            );
-            if before / notable < (before + wait) / notable {
-                let hold = format!("held back by {} {cause}", self.shared.server);
-                if before < notable {
-                    let rate = bytes_per_second as u64 >> 20;
-                    tracing::warn!("{hold}, now at {rate} MiB a second");
-                }
-                if let Some(listener) = LISTENER.get() {
-                    listener(&hold, Duration::from_micros(wait));
-                }
-            }
+            self.note_wait(start - now(), cause);
         }
         wait_until(start).await;
+    }
+
+    /// Waits for a server that can take nothing until it has compacted.
+    pub async fn await_compactions(&self, wait: Duration) {
+        self.note_wait(wait, FOR_COMPACTIONS);
+        wait_until(now() + wait).await;
+    }
+
+    fn note_wait(&self, wait: Duration, cause: &str) {
+        let [micros, notable] = [wait, NOTABLE].map(|time| time.as_micros() as u64);
+        let before = self.waited_micros.fetch_add(micros, Relaxed);
+        if before / notable < (before + micros) / notable {
+            let hold = format!("held back by {} {cause}", self.shared.server);
+            if before < notable {
+                tracing::warn!("{hold}");
+            }
+            if let Some(listener) = LISTENER.get() {
+                listener(&hold, wait);
+            }
+        }
     }
 
     /// Waits, after a reply of a scan, until the next may be asked for.
@@ -294,7 +309,7 @@ impl Shared {
         if self.falls_quiet(&mut vitals, GLANCES).await {
             return (vitals, None);
         }
-        let mut times = self.time_reads(2 * WINDOW).await;
+        let (mut times, _) = self.time_reads(2 * WINDOW).await;
         // A slow server may have been busy with our own requests until now.
         vitals = self.vitals().await;
         if self.falls_quiet(&mut vitals, 1).await {
@@ -343,11 +358,16 @@ impl Shared {
                     cause: FOR_READERS,
                 },
             });
-            let times = self.time_reads(WINDOW).await;
+            let (times, refused) = self.time_reads(WINDOW).await;
             // A long read also stands for those that were not sent meanwhile.
             let weight =
                 |time: &Duration| 1 + (*time - slow).div_duration_f64(PROBE_INTERVAL) as u32;
-            let slow_reads: u32 = times.iter().filter(|time| **time > slow).map(weight).sum();
+            let slow_reads = refused
+                + times
+                    .iter()
+                    .filter(|time| **time > slow)
+                    .map(weight)
+                    .sum::<u32>();
             let has_waited = self.has_waited.swap(false, Relaxed);
             if slow_reads >= SLOW_READS_TO_CUT || vitals.is_behind {
                 rate.cut();
@@ -367,16 +387,16 @@ impl Shared {
         }
     }
 
-    /// At least one.
-    async fn time_reads(&self, span: Duration) -> Vec<Duration> {
-        let (end, mut times) = (now() + span, Vec::new());
+    /// At least one. Also counts those that the server was too busy for.
+    async fn time_reads(&self, span: Duration) -> (Vec<Duration>, u32) {
+        let (end, mut times, mut refused) = (now() + span, Vec::new(), 0);
         while times.is_empty() || now() < end {
             let began = now();
-            in_time(self.gauge.probe()).await;
+            refused += u32::from(in_time(self.gauge.probe()).await == Probed::Overloaded);
             times.push(now() - began);
             wait_until(began + PROBE_INTERVAL).await;
         }
-        times
+        (times, refused)
     }
 
     async fn vitals(&self) -> Vitals {

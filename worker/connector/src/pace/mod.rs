@@ -10,7 +10,7 @@ use std::{ops::Range, sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
 
-pub use self::feedback::{Gauge, Pacer, Pacers, Vitals, on_hold};
+pub use self::feedback::{Gauge, Pacer, Pacers, Probed, Vitals, on_hold};
 
 /// How much lost time is made up for. Timers are late by less, and a longer stall must not end in a burst.
 const SLACK: Duration = Duration::from_millis(100);

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::{
-    Gauge, Pacer, Pacers, Vitals,
+    Gauge, Pacer, Pacers, Probed, Vitals,
     clock::{now, run, wait_until},
     feedback::{FLOOR, UNPACED_BYTES},
 };
@@ -33,6 +33,8 @@ struct State {
     counts_our_work: Duration,
     tells: bool,
     is_behind: bool,
+    /// Whether it refuses reads at once, where it would be slow.
+    sheds: bool,
     reads: u64,
     probes: u64,
     slices: VecDeque<Instant>,
@@ -54,6 +56,7 @@ impl Server {
             counts_our_work: Duration::ZERO,
             tells: true,
             is_behind: false,
+            sheds: false,
             reads: 0,
             probes: 0,
             slices: VecDeque::new(),
@@ -101,10 +104,14 @@ impl Gauge for Server {
         }
     }
 
-    async fn probe(&self) {
+    async fn probe(&self) -> Probed {
         self.state().probes += 1;
-        let millis = if self.state().is_strained() { 8 } else { 2 };
-        wait_until(now() + Duration::from_millis(millis)).await;
+        let is_strained = self.state().is_strained();
+        if is_strained && self.state().sheds {
+            return Probed::Overloaded;
+        }
+        wait_until(now() + Duration::from_millis(if is_strained { 8 } else { 2 })).await;
+        Probed::Served
     }
 }
 
@@ -127,9 +134,15 @@ fn a_server_that_nobody_else_reads_gets_full_speed_although_it_counts_our_own_re
 #[test]
 fn a_server_with_readers_or_that_does_not_say_gets_most_of_what_it_bears_and_seldom_more() {
     run(async {
-        for (bears, tells) in [(150.0, true), (400.0, true), (150.0, false)] {
+        for (bears, tells, sheds) in [
+            (150.0, true, false),
+            (400.0, true, false),
+            (150.0, false, false),
+            (150.0, true, true),
+        ] {
             let (server, pacer) = Server::start(|state| {
                 (state.bears, state.has_readers, state.tells) = (bears * MIB, tells, tells);
+                state.sheds = sheds;
             });
             let (rate, strained) = server.load(&pacer, 130).await;
             assert!((0.6..1.0).contains(&(rate / MIB / bears)), "{rate}");
@@ -162,12 +175,15 @@ fn a_hold_is_told_again_and_again_with_its_server() {
         let (server, _) = Server::start(|state| (state.bears, state.has_readers) = (0.0, true));
         let pacer = Pacers::default().of("rs1", || server.clone());
         server.load(&pacer, 20).await;
+        pacer.await_compactions(Duration::from_secs(5)).await;
     });
     let heard = HEARD.lock().unwrap();
     let own = heard.iter().filter(|hold| hold.contains("rs1"));
+    let readers = "held back by rs1 to spare its readers";
+    let compactions = "held back by rs1 because its compactions are behind";
     assert_eq!(
         Vec::from_iter(own),
-        ["held back by rs1 to spare its readers"; 3]
+        [readers, readers, readers, compactions]
     );
 }
 

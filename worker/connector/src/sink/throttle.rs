@@ -230,7 +230,7 @@ mod tests {
     use futures::{FutureExt, future::join_all};
 
     use super::*;
-    use crate::pace::{Gauge, Pacers, Vitals, clock::run};
+    use crate::pace::{Gauge, Pacers, Probed, Vitals, clock::run};
 
     #[test]
     fn a_transfer_takes_the_files_that_fit_and_at_least_one() {
@@ -259,7 +259,9 @@ mod tests {
             Vitals::default()
         }
 
-        async fn probe(&self) {}
+        async fn probe(&self) -> Probed {
+            Probed::Served
+        }
     }
 
     #[test]

@@ -11,7 +11,7 @@ use bulkload_cassandra_client::{
     },
     ring::Node,
 };
-use bulkload_connector::pace::{Gauge, Pacer, Pacers, Vitals};
+use bulkload_connector::pace::{Gauge, Pacer, Pacers, Probed, Vitals};
 use uuid::Uuid;
 
 pub struct PacedCluster {
@@ -76,7 +76,8 @@ impl Gauge for NodeGauge {
         }
     }
 
-    async fn probe(&self) {
-        _ = self.cluster.ping(self.host_id).await;
+    async fn probe(&self) -> Probed {
+        let outcome = self.cluster.ping(self.host_id).await;
+        outcome.map_or(Probed::Overloaded, |()| Probed::Served)
     }
 }

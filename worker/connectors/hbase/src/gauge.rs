@@ -3,7 +3,7 @@
 use std::{ops::Deref, sync::Arc};
 
 use async_trait::async_trait;
-use bulkload_connector::pace::{Gauge, Pacer, Pacers, Vitals};
+use bulkload_connector::pace::{Gauge, Pacer, Pacers, Probed, Vitals};
 use bulkload_hbase_client::{Region, Table};
 
 pub struct PacedTable {
@@ -55,7 +55,10 @@ impl Gauge for RegionServer {
         )
     }
 
-    async fn probe(&self) {
-        _ = self.table.ping(&self.region).await;
+    async fn probe(&self) -> Probed {
+        match self.table.ping(&self.region).await {
+            Err(error) if error.is_busy() => Probed::Overloaded,
+            _ => Probed::Served,
+        }
     }
 }

@@ -244,7 +244,7 @@ impl Error {
         passing.any(|class| self.class() == Some(class))
     }
 
-    pub(super) fn is_busy(&self) -> bool {
+    pub fn is_busy(&self) -> bool {
         self.class().is_some_and(|class| BUSY.contains(&class))
     }
 

@@ -7,12 +7,13 @@ use std::{
 
 use bulkload_base::error::{Error, Reason, Result};
 use bulkload_hbase_client as client;
-use bulkload_hbase_client::{FamilyDescriptor, Region, Regions, Table};
+use bulkload_hbase_client::{FamilyDescriptor, Region, Regions};
 use bulkload_hfile::Escaped;
 use bulkload_values::private;
 use itertools::Itertools;
 
 use super::file::Contents;
+use crate::gauge::PacedTable;
 
 const SETTING: &str = "hbase.hstore.blockingStoreFiles";
 const HBASE_DEFAULT: usize = 16;
@@ -98,7 +99,7 @@ impl BlockingFiles {
     /// How many more files a store can take, after waiting for compaction if need be. Zero if none came in time.
     pub async fn wait(
         &self,
-        table: &Table,
+        table: &PacedTable,
         region: &Region,
         family: &[u8],
     ) -> client::Result<usize> {
@@ -126,7 +127,7 @@ impl BlockingFiles {
             {
                 tracing::debug!(%error, "could not ask for a compaction");
             }
-            tokio::time::sleep(POLL).await;
+            table.pacer(region).await_compactions(POLL).await;
         }
         Ok(0)
     }

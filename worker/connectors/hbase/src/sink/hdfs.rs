@@ -4,11 +4,12 @@
 //! Each call to a server gets copies of its own, under `<loadFrom>/<namespace>/<name>/runs/<key>/`, and they go when
 //! it returns. Clean removes what a process that died has left.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::OnceLock;
 
 use bulkload_base::{
     access::Access,
-    error::{At, Error, Result},
+    error::{At, Error, Reason, Result},
+    retry::Backoff,
 };
 use bulkload_connector::sink::Turn;
 use bulkload_crds::HBase;
@@ -36,8 +37,8 @@ pub struct Hdfs {
     cluster: Cluster,
     /// Empty, or starts with a slash and does not end with one.
     folder: String,
-    /// Set once a server has copied what it would not rename, as between encryption zones.
-    pub must_copy: AtomicBool,
+    /// Whether the first file that a server took was renamed. Between encryption zones it takes only copies.
+    pub renames: OnceLock<bool>,
 }
 
 /// Files where a server can open them.
@@ -81,13 +82,26 @@ impl Hdfs {
         Ok(Some(Self {
             cluster: Cluster::new(server, &spec.hdfs, login, "hbase."),
             folder,
-            must_copy: AtomicBool::new(false),
+            renames: OnceLock::new(),
         }))
     }
 
     /// Copies staged files, given with their sizes. The caller gives them to [`Self::withdraw`] afterwards.
-    pub async fn offer(&self, files: &[(Location, u64)], turn: &mut Turn) -> Result<Copies> {
-        self.copy_all(files, PRIVATE, Some(turn)).await
+    pub async fn offer(
+        &self,
+        files: &[(Location, u64)],
+        turn: &mut Turn,
+        mut backoff: Backoff,
+    ) -> Result<Copies> {
+        loop {
+            match self.copy_all(files, PRIVATE, Some(turn)).await {
+                Err(error) if error.reason == Reason::Unavailable => {
+                    tracing::warn!("an upload to HDFS failed: {error}");
+                    backoff.after(error).await?;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     pub async fn offer_probe(&self, file: Location, bytes: u64) -> Result<Copies> {

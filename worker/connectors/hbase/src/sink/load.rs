@@ -19,7 +19,6 @@
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
 
@@ -80,6 +79,7 @@ pub async fn load(
     let notes = check_table(client, &name, &families, &files).await?;
 
     let loader = Loader {
+        client,
         table,
         hdfs: sink.hdfs.as_ref(),
         journal: file_set.journal,
@@ -87,7 +87,7 @@ pub async fn load(
         blocking_files: BlockingFiles::new(&families, sink.load.blocking_store_files),
         created: file_set.table.started.timestamp_millis(),
     };
-    let regions = loader.load_all(client, &files).await?;
+    let regions = loader.load_all(&files).await?;
 
     let loads = files.iter().zip(rows).map(|(file, rows)| {
         let node = regions.holding(&file.contents.first_row).server.clone();
@@ -106,6 +106,7 @@ pub async fn load(
 }
 
 struct Loader<'a> {
+    client: &'a Client,
     table: PacedTable,
     hdfs: Option<&'a Hdfs>,
     journal: &'a Location,
@@ -133,15 +134,13 @@ struct Setback {
 enum Answer {
     Loaded,
     /// The files are in, but were not seen to have sequence ids. A compaction may have taken them first.
-    Unnumbered {
-        has_compacted: bool,
-    },
+    Unnumbered,
     Refused,
 }
 
 impl Loader<'_> {
     /// Returns the regions as they were at the end.
-    async fn load_all(&self, client: &Client, files: &[Staged]) -> Result<Regions> {
+    async fn load_all(&self, files: &[Staged]) -> Result<Regions> {
         let loaded = journaled(&self.journal.child("loaded")).await?;
         let recut = journaled(&self.journal.child("recut")).await?;
         let mut pending: Vec<_> = files
@@ -153,7 +152,7 @@ impl Loader<'_> {
                 is_checked: false,
             })
             .collect();
-        let mut backoff = client.backoff();
+        let mut backoff = self.client.backoff();
         loop {
             let regions = self.table.regions().await.map_err(cluster_error)?;
             let mut batches: BTreeMap<usize, Vec<Pending>> = BTreeMap::new();
@@ -201,7 +200,7 @@ impl Loader<'_> {
                 return Ok(regions);
             }
             if pending.len() < sent {
-                backoff = client.backoff();
+                backoff = self.client.backoff();
             }
             match causes.pop() {
                 Some(cause) => cause.wait_out(&mut backoff).await.map_err(cluster_error)?,
@@ -283,20 +282,18 @@ impl Loader<'_> {
                 .send((session, region), &family, call, &mut turn)
                 .await?
             {
-                Ok(Answer::Unnumbered {
-                    has_compacted: false,
-                }) if is_last_send => {
+                Ok(Answer::Unnumbered) if is_last_send => {
                     return Err(Error::new(
                         Reason::Unavailable,
                         always_flushing(region, &path),
                     ));
                 }
-                Ok(Answer::Unnumbered { .. }) if !is_last_send => {
+                Ok(Answer::Unnumbered) => {
                     tracing::info!("sending {path} again, as it may have got no sequence id");
                     call.iter_mut().for_each(|next| next.sends += 1);
                     continue;
                 }
-                Ok(Answer::Loaded | Answer::Unnumbered { .. }) => {
+                Ok(Answer::Loaded) => {
                     let entries = files
                         .drain(..count)
                         .map(|done| self.entry("loaded", &done.file))
@@ -349,12 +346,10 @@ impl Loader<'_> {
             let numbered = after
                 .iter()
                 .filter(|path| path.contains(SEQUENCE_ID) && !before.contains(path));
-            if numbered.count() >= paths.len() {
-                return Ok(Answer::Loaded);
-            }
-            let has_compacted = after.len() < before.len() + paths.len()
-                || before.iter().any(|path| !after.contains(path));
-            Ok(Answer::Unnumbered { has_compacted })
+            Ok(match numbered.count() >= paths.len() {
+                true => Answer::Loaded,
+                false => Answer::Unnumbered,
+            })
         };
         let files = call
             .iter()
@@ -366,14 +361,11 @@ impl Loader<'_> {
             return Ok(load(&paths.collect_vec(), None, true).await);
         };
         // Each call has copies of its own, so a rename that takes them away costs a retry nothing.
-        let copies = hdfs.offer(&files, turn).await?;
+        let copies = hdfs.offer(&files, turn, self.client.backoff()).await?;
         let was_refused = call.iter().any(|next| next.was_refused);
-        let copy = was_refused || hdfs.must_copy.load(Relaxed);
+        let copy = was_refused || hdfs.renames.get() == Some(&false);
         let answer = load(&copies.uris, copies.token(), copy).await;
-        if was_refused
-            && matches!(answer, Ok(Answer::Loaded))
-            && !hdfs.must_copy.swap(true, Relaxed)
-        {
+        if matches!(answer, Ok(Answer::Loaded)) && hdfs.renames.set(!copy).is_ok() && copy {
             tracing::warn!(
                 "{} did not rename files from `hbase.loadFrom`, so it is asked to copy them",
                 region.server
@@ -445,7 +437,7 @@ fn no_compaction(region: &Region, family: &str) -> Error {
 
 fn always_flushing(region: &Region, path: &str) -> String {
     format!(
-        "{} took {path} {MAX_SENDS} times during a flush, so its cells would lose to stored ones of the same timestamp",
+        "{} took {path} {MAX_SENDS} times during a flush or a compaction, so its cells might lose to stored ones of the same timestamp",
         region.server
     )
 }

@@ -7,10 +7,15 @@ use uuid::Uuid;
 use super::{Cluster, ClusterError, only};
 
 impl Cluster {
-    /// How many reads by key the node has served from users' tables.
+    /// How many reads, by key or by range, the node has served from users' tables.
     pub async fn reads_served(&self, node: Uuid) -> Result<u64, ClusterError> {
-        let query = r#"SELECT keyspace_name, "count" FROM system_views.local_read_latency"#;
-        let tables: Vec<(String, i64)> = self.rows(Some(node), query).await?;
+        let counts = async |view| {
+            let query = format!(r#"SELECT keyspace_name, "count" FROM system_views.{view}"#);
+            self.rows::<(String, i64)>(Some(node), &query).await
+        };
+        let (by_key, by_range) =
+            tokio::try_join!(counts("local_read_latency"), counts("local_scan_latency"))?;
+        let tables = [by_key, by_range].concat();
         let is_own = |keyspace: &str| keyspace == "system" || keyspace.starts_with("system_");
         let of_users = tables.iter().filter(|(keyspace, _)| !is_own(keyspace));
         Ok(of_users.fold(0, |sum, (_, reads)| sum.wrapping_add_signed(*reads)))
