@@ -35,14 +35,20 @@ fn busy_answers_lost_replies_short_bodies_and_a_stall_cost_no_retry() {
 }
 
 #[test]
-fn a_bare_400_and_a_key_that_a_batch_did_not_delete_cost_only_a_pod() {
+fn a_bare_400_a_throttled_kms_and_a_key_that_a_batch_did_not_delete_cost_only_a_pod() {
     const UNDELETED: &str =
         "<DeleteResult><Error><Key>k</Key><Code>InternalError</Code></Error></DeleteResult>";
+    const THROTTLED: &str = "<Error><Code>KMS.ThrottlingException</Code></Error>";
     let tables = Tables::new();
     let scenario = Scenario::new(&tables, 1);
     let steps = Arc::new(Mutex::new(vec![
         ("POST", "?delete", Fate::Answer("200 OK", UNDELETED)),
         ("PUT", "/receipts/", Fate::Pass),
+        (
+            "PUT",
+            "cut.json",
+            Fate::Answer("400 Bad Request", THROTTLED),
+        ),
         ("HEAD", "/scan/0.json", Fate::Answer("400 Bad Request", "")),
     ]));
     let left = steps.clone();

@@ -46,7 +46,10 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// A download that gets nothing for this long is asked for again.
 const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// These come with the status of a bad request, and are no fault of the spec.
-const TRANSIENT_CODES: [&str; 6] = [
+const TRANSIENT_CODES: [&str; 9] = [
+    "ThrottlingException",
+    "KMS.ThrottlingException",
+    "TokenRefreshRequired",
     "RequestTimeout",
     "ExpiredToken",
     "NoSuchUpload",
@@ -428,16 +431,12 @@ fn classify<E: ProvideErrorMetadata + std::error::Error + 'static>(error: SdkErr
         None => status(&error) == Some(400),
     };
     match (status(&error), &error) {
-        (Some(400..=404), _)
-            if answer.to_lowercase().contains("kms") && !answer.contains("Throttl") =>
-        {
-            Error::new(
-                Reason::AccessDenied,
-                format!(
-                    "S3 could not use the KMS key ({answer}); check `s3.kmsKeyId` and the permissions on that key"
-                ),
-            )
-        }
+        (Some(400..=404), _) if answer.to_lowercase().contains("kms") && !transient => Error::new(
+            Reason::AccessDenied,
+            format!(
+                "S3 could not use the KMS key ({answer}); check `s3.kmsKeyId` and the permissions on that key"
+            ),
+        ),
         (Some(401 | 403), _) => Error::new(
             Reason::AccessDenied,
             format!(
