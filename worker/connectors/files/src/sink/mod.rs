@@ -183,7 +183,7 @@ impl Transport for FilesSink {
                 copy(
                     file_set.root.child(&file.path),
                     folder.child(name(file)),
-                    file.bytes,
+                    file,
                     throttle,
                 )
             })
@@ -218,46 +218,47 @@ impl Transport for FilesSink {
     }
 
     async fn verify(&self, file_set: &FileSet<'_>, depth: Verify) -> Result<Verified> {
-        let (folder, mut verified) = (
-            self.folder(&file_set.table.definition, &file_set.table.spec)
-                .await?,
-            Verified {
-                nodes: vec![NODE.into()],
-                ..Verified::default()
-            },
-        );
-        for (index, file) in file_set.files.iter().enumerate() {
-            let (
-                part,
-                Details {
-                    checksum, cells, ..
-                },
-            ) = (folder.child(name(file)), file.details()?);
-            if part
-                .head()
-                .await?
-                .is_none_or(|found| found.size != file.bytes)
-            {
-                return Err(Error::new(
-                    Reason::VerificationFailed,
-                    "it is missing, or has another size",
-                )
-                .at(part));
-            }
-            if depth == Verify::Full || index == 0 {
-                part.check(file.bytes, checksum)
-                    .await
-                    .map_err(|error| match error.reason {
-                        Reason::CorruptStaging => Error {
-                            reason: Reason::VerificationFailed,
-                            ..error
-                        },
-                        _ => error,
-                    })?;
-                verified.matched += cells;
-            }
-        }
-        Ok(verified)
+        let folder = self
+            .folder(&file_set.table.definition, &file_set.table.spec)
+            .await?;
+        let checks = file_set.files.iter().enumerate().map(|(index, file)| {
+            verify_part(
+                folder.child(name(file)),
+                file,
+                depth == Verify::Full || index == 0,
+            )
+        });
+        let matched = stream::iter(Vec::from_iter(checks))
+            .buffered(COPIES_AT_ONCE)
+            .try_fold(0, async |sum, cells| Ok(sum + cells));
+        Ok(Verified {
+            matched: matched.await?,
+            nodes: vec![NODE.into()],
+            ..Verified::default()
+        })
+    }
+}
+
+/// Returns how many cells it has read back.
+async fn verify_part(part: Location, file: &StoreFile, reads_whole: bool) -> Result<u64> {
+    if part
+        .head()
+        .await?
+        .is_none_or(|found| found.size != file.bytes)
+    {
+        let cause = "it is missing, or has another size";
+        return Err(Error::new(Reason::VerificationFailed, cause).at(part));
+    }
+    if !reads_whole {
+        return Ok(0);
+    }
+    let details: Details = file.details()?;
+    match part.check(file.bytes, details.checksum).await {
+        Err(error) if error.reason == Reason::CorruptStaging => Err(Error {
+            reason: Reason::VerificationFailed,
+            ..error
+        }),
+        outcome => outcome.map(|()| details.cells),
     }
 }
 
@@ -278,17 +279,26 @@ fn name(file: &StoreFile) -> &str {
     file.path.rsplit('/').next().unwrap_or_default()
 }
 
-async fn copy(from: Location, to: Location, bytes: u64, throttle: &Throttle) -> Result<()> {
+async fn copy(from: Location, to: Location, file: &StoreFile, throttle: &Throttle) -> Result<()> {
+    let mut chunks = from.checked_stream(file.bytes, file.details::<Details>()?.checksum);
     // S3 is no one server, so only a `load.concurrency` that is set holds parts back.
     let turn = throttle.turn(to.key()).await;
+    // The thread outlives this future, which is dropped when the folder's lock goes.
+    let (publishing, _awaited) = tokio::sync::oneshot::channel::<()>();
     blocking(move || {
-        let (mut chunks, mut writer) = (from.stream(0..bytes, None), to.writer()?);
-        while let Some(chunk) = from.block_on(chunks.try_next())? {
+        let mut writer = to.writer()?;
+        loop {
+            let chunk = from.block_on(chunks.try_next())?;
+            if publishing.is_closed() {
+                return Err(Error::internal("the folder is no longer ours"));
+            }
+            let Some(chunk) = chunk else { break };
             from.block_on(turn.spend(chunk.len() as u64));
             writer.write_all(&chunk)?;
         }
+        writer.finish()?;
         from.block_on(turn.end());
-        writer.finish().map(drop)
+        Ok(())
     })
     .await
 }
