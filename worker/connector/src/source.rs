@@ -113,6 +113,9 @@ pub struct Demand {
     pub wildcard: bool,
 }
 
+/// How many bytes are to come, and the request for them.
+pub type Fetch = (u64, BoxFuture<'static, Result<Bytes>>);
+
 /// An open source. Opening one sends no request.
 #[async_trait::async_trait]
 pub trait Source: Send + Sync {
@@ -151,13 +154,8 @@ pub trait Source: Send + Sync {
         false
     }
 
-    /// Gets a small split's [`Split::content`], so that it can be on its way while earlier splits are read. Also
-    /// gives its size.
-    fn fetch(
-        &self,
-        _pinned: &Pinned,
-        _split: &Split,
-    ) -> Option<(u64, BoxFuture<'static, Result<Bytes>>)> {
+    /// Gets a split's [`Split::content`], so that it can be on its way while earlier splits are read. Blocks.
+    fn fetch(&self, _pinned: &Pinned, _split: &Split) -> Option<Fetch> {
         None
     }
 

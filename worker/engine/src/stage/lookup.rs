@@ -48,9 +48,13 @@ pub async fn read(
     .await
 }
 
-fn hold(mut reader: Reader<'_>, pinned: &Pinned, splits: &[Split]) -> Result<Vec<RecordBatch>> {
+fn hold<'a>(
+    mut reader: Reader<'a>,
+    pinned: &Pinned,
+    splits: &'a [Split],
+) -> Result<Vec<RecordBatch>> {
     let (mut batches, mut rows, mut bytes) = (Vec::new(), 0, 0);
-    for split in splits {
+    for split in reader.fetched_ahead(splits) {
         let keep = |batch: &mut Batch<'_>| {
             rows += batch.rows.num_rows();
             let sizes = batch
@@ -76,7 +80,7 @@ fn hold(mut reader: Reader<'_>, pinned: &Pinned, splits: &[Split]) -> Result<Vec
             );
             Ok(true)
         };
-        if reader.read(split, 0, keep)?.is_none() {
+        if reader.read(&split?, 0, keep)?.is_none() {
             break;
         }
     }

@@ -3,13 +3,16 @@
 use std::collections::VecDeque;
 
 use arrow::record_batch::RecordBatch;
-use bulkload_base::error::{Error, Reason, Result};
+use bulkload_base::{
+    compute::Prefetch,
+    error::{Error, Reason, Result},
+};
 use bulkload_connector::source::{Demand, Extent, Pinned, Reject, Source, Split, SplitReader};
 use bulkload_sql as sql;
 use bulkload_sql::{MAX_RECORDS_IN_SPLIT, Mapper};
+use futures::future::BoxFuture;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use tokio::runtime::Handle;
 
 use super::rejects::{BadRecord, RejectLog};
 
@@ -44,33 +47,6 @@ pub struct Batch<'a> {
     columns: &'a [usize],
     rejects: Vec<Reject>,
     accepted: u64,
-}
-
-/// The splits in order, the small ones with their content. Blocks.
-pub fn fetched_ahead<'a>(
-    (input, pinned): (&'a dyn Source, &'a Pinned),
-    splits: &'a [Split],
-) -> impl Iterator<Item = Result<Split>> {
-    let (runtime, mut waiting, mut started, mut bytes) =
-        (Handle::current(), splits.iter(), VecDeque::new(), 0);
-    std::iter::from_fn(move || {
-        while started.len() < SPLITS_AHEAD
-            && bytes < BYTES_AHEAD
-            && let Some(split) = waiting.next()
-        {
-            let (size, fetch) = input.fetch(pinned, split).unzip();
-            bytes += size.unwrap_or(0);
-            started.push_back((split, size, fetch.map(|fetch| runtime.spawn(fetch))));
-        }
-        let (split, size, fetch) = started.pop_front()?;
-        bytes -= size.unwrap_or(0);
-        let content = fetch.map(|fetch| runtime.block_on(fetch).map_err(Error::internal)?);
-        let mut split = split.clone();
-        Some(content.transpose().map(|content| {
-            split.content = content;
-            split
-        }))
-    })
 }
 
 impl Batch<'_> {
@@ -110,6 +86,36 @@ impl<'a> Reader<'a> {
             log,
             counts: Counts::default(),
         }
+    }
+
+    /// The splits in order, each with what its source fetches ahead. Blocks.
+    pub fn fetched_ahead(
+        &self,
+        splits: &'a [Split],
+    ) -> impl Iterator<Item = Result<Split>> + use<'a> {
+        let (input, pinned) = self.input;
+        let (mut waiting, mut started, mut bytes) = (splits.iter(), VecDeque::new(), 0);
+        std::iter::from_fn(move || {
+            while started.len() < SPLITS_AHEAD
+                && bytes < BYTES_AHEAD
+                && let Some(split) = waiting.next()
+            {
+                let (size, fetch) = input.fetch(pinned, split).unzip();
+                let start = |fetch: BoxFuture<'static, _>| {
+                    Prefetch::start(async move |feed| feed.send(fetch.await?).await)
+                };
+                bytes += size.unwrap_or(0);
+                started.push_back((split, size, fetch.map(start)));
+            }
+            let (split, size, fetch) = started.pop_front()?;
+            bytes -= size.unwrap_or(0);
+            let content = fetch.map_or(Ok(None), |mut fetch| fetch.receive());
+            let mut split = split.clone();
+            Some(content.map(|content| {
+                split.content = content;
+                split
+            }))
+        })
     }
 
     /// Gives `take` each batch until it says false, or there are more than `most_bad` bad records. The result is then

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Context, Share,
     produce::Product,
-    read::{Batch, Counts, Reader, fetched_ahead},
+    read::{Batch, Counts, Reader},
     rejects,
     rejects::{RejectLog, Rejected},
     share::Running,
@@ -86,7 +86,7 @@ pub(super) fn scan(context: &Context, task: &ScanTask, running: &Running) -> Res
     if number == 0 {
         mapper.push_constants()?;
     }
-    for (split, number) in fetched_ahead(input, &task.splits).zip(task.first_split..) {
+    for (split, number) in reader.fetched_ahead(&task.splits).zip(task.first_split..) {
         let map = |batch: &mut Batch<'_>| {
             running.await_core()?;
             batch.map(&mut mapper, task.source, number).map(|()| true)

@@ -205,8 +205,8 @@ impl Reader {
             sources.reader(*source, self.demand.clone()),
             most_allowed(&books.limits),
         );
-        for split in &self.splits {
-            let whole = reader.read(split, most, |Batch { rows, bad, .. }| {
+        for split in reader.fetched_ahead(&self.splits) {
+            let whole = reader.read(&split?, most, |Batch { rows, bad, .. }| {
                 let array = |column: &usize| {
                     rows.column(self.demand.columns.partition_point(|other| other < column))
                         .clone()

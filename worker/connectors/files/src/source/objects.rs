@@ -4,14 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use bulkload_base::error::{At, Error, Reason, Result};
 use bulkload_connector::{
-    source::{Demand, Pinned, Source, Split, SplitReader, Surroundings},
+    source::{Demand, Fetch, Pinned, Source, Split, SplitReader, Surroundings},
     template,
 };
 use bulkload_crds::{Codec, Format, Source as SourceSpec};
 use bulkload_storage::{Location, Object};
 use bulkload_values::fold;
-use bytes::Bytes;
-use futures::{FutureExt, future::BoxFuture};
 use itertools::Itertools;
 use tokio::time::Instant;
 
@@ -26,6 +24,7 @@ use super::{
     find::{Found, Pattern},
     json::Json,
     lake::{Lake, Origin},
+    parquet,
     parquet::Parquet,
     reader::{Reader, Reading, Records, name_object},
     sample,
@@ -35,6 +34,8 @@ use super::{
     table_formats::iceberg_version,
 };
 
+/// Such an object is fetched whole while earlier ones are read.
+const SMALL_OBJECT_BYTES: u64 = 8 << 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 struct Files {
@@ -342,27 +343,19 @@ impl Source for Files {
         !is_table(pinned)
     }
 
-    fn fetch(
-        &self,
-        pinned: &Pinned,
-        split: &Split,
-    ) -> Option<(u64, BoxFuture<'static, Result<Bytes>>)> {
-        // Of a larger Parquet object, only some columns and groups may be needed.
-        let most = if pinned.format == Some(Format::Parquet) {
-            64 << 10
-        } else {
-            8 << 20
-        };
+    fn fetch(&self, pinned: &Pinned, split: &Split) -> Option<Fetch> {
+        if is_table(pinned) {
+            return self.lake.fetch(pinned, split);
+        }
         let FileSplit {
             object, start, end, ..
-        } = split.details().ok().filter(|_| !is_table(pinned))?;
-        let location = self.stored(&object).location;
-        (start == 0 && end == object.size && (1..=most).contains(&end)).then(|| {
-            (
-                end,
-                async move { location.get_range(0..end, Some(&object.version)).await }.boxed(),
-            )
-        })
+        } = split.details().ok()?;
+        let bytes = match pinned.format {
+            Some(Format::Parquet) => parquet::bytes_ahead(&object),
+            _ if start == 0 && end == object.size && end <= SMALL_OBJECT_BYTES => end,
+            _ => 0,
+        };
+        self.stored(&object).ending(bytes)
     }
 
     fn read(

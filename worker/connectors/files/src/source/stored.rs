@@ -10,8 +10,10 @@ use std::{
 };
 
 use bulkload_base::{compute::Prefetch, error::Result};
+use bulkload_connector::source::Fetch;
 use bulkload_storage::{Location, Object, Reader};
 use bytes::Bytes;
+use futures::FutureExt;
 use tokio::sync::Semaphore;
 
 /// How far a reader goes at first when it only wants a header, or the end of its last record.
@@ -22,7 +24,7 @@ const REQUESTS_AT_ONCE: usize = 32;
 pub struct Stored {
     pub location: Location,
     pub object: Object,
-    /// All of it, if it was fetched ahead.
+    /// Its end, or all of it, if that was fetched ahead.
     content: Option<Bytes>,
     streamed: Arc<AtomicU64>,
     requests: Arc<Semaphore>,
@@ -40,14 +42,21 @@ impl Stored {
         }
     }
 
+    /// Its last bytes, for [`Self::holding`], and how many they are.
+    pub fn ending(self, bytes: u64) -> Option<Fetch> {
+        let range = self.object.size - bytes..self.object.size;
+        (bytes > 0).then(|| (bytes, async move { self.get(range).await }.boxed()))
+    }
+
     pub fn holding(self, content: Option<Bytes>) -> Self {
         Self { content, ..self }
     }
 
     fn held(&self, range: &Range<u64>) -> Option<Bytes> {
         let content = self.content.as_ref()?;
+        let start = self.object.size - content.len() as u64;
         content
-            .get(range.start as usize..range.end as usize)
+            .get(range.start.checked_sub(start)? as usize..range.end.checked_sub(start)? as usize)
             .map(|part| content.slice_ref(part))
     }
 

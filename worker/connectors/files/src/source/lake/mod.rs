@@ -16,7 +16,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use arrow::record_batch::RecordBatch;
 use bulkload_base::error::{At, Error, Reason, Result};
 use bulkload_connector::{
-    source::{Chunk, Demand, Extent, Pinned, Split, SplitReader},
+    source::{Chunk, Demand, Extent, Fetch, Pinned, Split, SplitReader},
     template,
 };
 use bulkload_crds::Format;
@@ -212,12 +212,8 @@ impl Lake {
         self.layout.get().map(|(store, _)| store)
     }
 
-    pub fn read(
-        &self,
-        pinned: &Pinned,
-        split: &Split,
-        demand: &Demand,
-    ) -> Result<Box<dyn SplitReader>> {
+    /// Blocks.
+    fn layout(&self, pinned: &Pinned) -> Result<&(Location, Arc<[Column]>)> {
         let open = async || {
             let layout = Layout::deserialize(&pinned.details);
             let layout = layout.map_err(|error| Error::new(Reason::CorruptStaging, error))?;
@@ -226,7 +222,23 @@ impl Lake {
                 layout.columns.into(),
             ))
         };
-        let (store, columns) = self.runtime.block_on(self.layout.get_or_try_init(open))?;
+        self.runtime.block_on(self.layout.get_or_try_init(open))
+    }
+
+    pub fn fetch(&self, pinned: &Pinned, split: &Split) -> Option<Fetch> {
+        let (store, _) = self.layout(pinned).ok()?;
+        let LakeSplit { range, skipped, .. } = split.details().ok()?;
+        let bytes = skipped.map_or(super::parquet::bytes_ahead(&range.object), |_| 0);
+        Stored::new(std::slice::from_ref(store), &range.object).ending(bytes)
+    }
+
+    pub fn read(
+        &self,
+        pinned: &Pinned,
+        split: &Split,
+        demand: &Demand,
+    ) -> Result<Box<dyn SplitReader>> {
+        let (store, columns) = self.layout(pinned)?;
         let LakeSplit {
             range,
             content,
@@ -243,7 +255,8 @@ impl Lake {
         let range = range.following(split.after);
         let is_delta = pinned.format == Some(Format::Delta);
         let reading = Arc::new(Reading {
-            stored: Stored::new(std::slice::from_ref(store), &range.object),
+            stored: Stored::new(std::slice::from_ref(store), &range.object)
+                .holding(split.content.clone()),
             settings: self.settings.clone(),
             selection: Selection::new(pinned, demand, &self.settings),
             table: Some(TableFile::open(store, columns.clone(), content, is_delta)?),

@@ -19,7 +19,7 @@ use super::pages::Window;
 use crate::source::{columns, corrupt, limits, reader::guarded, stored::Stored, unreadable};
 
 /// The footer of most files, and the whole of a small one.
-const TAIL_BYTES: u64 = 16 << 10;
+pub const TAIL_BYTES: u64 = 16 << 10;
 
 pub struct Footer {
     /// With Parquet's own types. What Arrow's writers add says only how they held the data.

@@ -18,6 +18,7 @@ use arrow::{
 };
 use bulkload_base::error::Result;
 use bulkload_connector::source::{Demand, Extent};
+use bulkload_storage::Object;
 use bulkload_values::{column::typed::bytes_in, types};
 use itertools::Itertools;
 use parquet::{
@@ -38,6 +39,17 @@ use super::{
     stored::Stored,
     unreadable,
 };
+
+/// Of a larger object, it pays to ask for only the columns and groups that are needed.
+const SMALL_OBJECT_BYTES: u64 = 1 << 20;
+
+/// How much of an object's end to fetch while earlier ones are read.
+pub fn bytes_ahead(object: &Object) -> u64 {
+    match object.size {
+        ..=SMALL_OBJECT_BYTES => object.size,
+        _ => footer::TAIL_BYTES,
+    }
+}
 
 pub fn columns(stored: &Stored) -> Result<Vec<Field>> {
     // Plan reads many footers at once, and a large one takes much memory.
@@ -98,7 +110,7 @@ impl Projection {
 struct Stretch {
     pages: Pages,
     batches: ParquetRecordBatchReader,
-    int96: Option<ParquetRecordBatchReader>,
+    int96: Option<(Pages, ParquetRecordBatchReader)>,
     rows_left: u64,
 }
 
@@ -254,14 +266,14 @@ impl Parquet {
         (groups, held)
     }
 
-    fn fetch(&self, groups: &[usize]) -> Pages {
-        let chunks = groups.iter().flat_map(|&group| self.wanted.chunks(group));
+    fn fetch(&self, columns: &Projection, groups: &[usize]) -> Pages {
+        let chunks = groups.iter().flat_map(|&group| columns.chunks(group));
         let chunks = chunks.map(range_of).collect();
         Pages::new(&self.reading.stored, chunks, &self.footer.tail)
     }
 
     fn start_stretch(&mut self) -> Result<Stretch> {
-        let (groups, mut row_bytes) = (self.next_groups().0, 1);
+        let ((groups, own_size), mut row_bytes) = (self.next_groups(), 1);
         self.groups.drain(..groups.len());
         for &group in &groups {
             // Runs of equal values take next to nothing in a page, but each takes its place in a batch.
@@ -279,16 +291,26 @@ impl Parquet {
         }
         let rows = (limits::BATCH_BYTES / row_bytes as usize)
             .clamp(1, limits::batch_rows(self.places.len()));
-        let pages = self.ahead.take().unwrap_or_else(|| self.fetch(&groups));
+        let pages = self
+            .ahead
+            .take()
+            .unwrap_or_else(|| self.fetch(&self.wanted, &groups));
         let (next, size) = self.next_groups();
-        self.ahead = (!next.is_empty() && size <= pages::HELD_BYTES / 2).then(|| self.fetch(&next));
+        self.ahead = (!next.is_empty() && size <= pages::HELD_BYTES / 2)
+            .then(|| self.fetch(&self.wanted, &next));
+        let read_again = |int96: &Projection| {
+            // Where only a part is held, two readers would move it back and forth.
+            let pages = match own_size <= pages::HELD_BYTES {
+                true => pages.clone(),
+                false => self.fetch(int96, &groups),
+            };
+            int96
+                .read(&pages, &groups, rows)
+                .map(|batches| (pages, batches))
+        };
         Ok(Stretch {
             batches: self.wanted.read(&pages, &groups, rows)?,
-            int96: self
-                .int96
-                .as_ref()
-                .map(|int96| int96.read(&pages, &groups, rows))
-                .transpose()?,
+            int96: self.int96.as_ref().map(read_again).transpose()?,
             rows_left: groups.iter().map(|&group| self.rows_in(group)).sum(),
             pages,
         })
@@ -364,14 +386,14 @@ impl Parquet {
 
 impl Stretch {
     fn next(&mut self) -> Result<Option<RecordBatch>> {
-        let read = |batches: &mut ParquetRecordBatchReader| {
-            self.pages.start_batch();
+        let read = |pages: &Pages, batches: &mut ParquetRecordBatchReader| {
+            pages.start_batch();
             batches
                 .next()
                 .transpose()
-                .map_err(|error| self.pages.explain(error))
+                .map_err(|error| pages.explain(error))
         };
-        let batch = read(&mut self.batches)?;
+        let batch = read(&self.pages, &mut self.batches)?;
         self.rows_left = match &batch {
             Some(batch) => self.rows_left.checked_sub(batch.num_rows() as u64),
             None => (self.rows_left == 0).then_some(0),
@@ -379,9 +401,11 @@ impl Stretch {
         .ok_or_else(|| {
             corrupt("its pages do not hold the number of rows that its footer states")
         })?;
-        if let (Some(batch), Some(again)) =
-            (&batch, self.int96.as_mut().map(read).transpose()?.flatten())
-        {
+        let again = self
+            .int96
+            .as_mut()
+            .map(|(pages, batches)| read(pages, batches));
+        if let (Some(batch), Some(again)) = (&batch, again.transpose()?.flatten()) {
             for (field, values) in again.schema_ref().fields().iter().zip(again.columns()) {
                 if batch
                     .column_by_name(field.name())
