@@ -209,6 +209,34 @@ fn full_verification_reads_every_cell_of_a_wide_partition_among_older_rows() {
 }
 
 #[test]
+fn full_verification_finds_a_row_that_is_not_deleted_beyond_more_rows_than_it_reads_at_once() {
+    const LATE: i64 = 4_102_444_800_000_000;
+    let keyspace = Cassandra::v5().keyspace();
+    keyspace.query("CREATE TABLE $ks.t (k int, c int, v text, PRIMARY KEY (k, c))");
+    let insert = format!(
+        "INSERT INTO {}.t (k, c, v) VALUES (0, ?, 'older')",
+        keyspace.name
+    );
+    let older = (0..3000).map(|c| (insert.clone(), vec![Some(c.to_string())]));
+    keyspace.cluster.write(&Vec::from_iter(older));
+    // It outlives the delete, and the proxy makes it look older than that.
+    keyspace.query(&format!(
+        "INSERT INTO $ks.t (k, c, v) VALUES (0, 3000, 'kept') USING TIMESTAMP {LATE}"
+    ));
+    let ageing = on_reply(|_, reply| replace(reply, &LATE.to_be_bytes(), &1_i64.to_be_bytes()));
+    let proxy = Proxy::start(&keyspace.cluster, ageing);
+
+    // So many others that it is hardly ever a sample.
+    let others: String = (1..5000).map(|key| format!("{key},0\n")).collect();
+    let rows = format!("k,c\n0,0\n0,3000\n{others}");
+    let select = "SELECT k, c, true AS _delete FROM input";
+    let loading = load_rows(&keyspace, &proxy.contact(), &rows)
+        .with("/targets/0/tables/0/select", json!(select))
+        .with("/verify", json!("full"));
+    assert_says(&loading.fail(), &["c = 3000", "is not deleted"]);
+}
+
+#[test]
 fn a_correction_that_ties_with_a_load_from_other_staging_is_caught_and_its_retry_wins() {
     const SLOT: [&str; 2] = ["--slot", "2026-01-01T00:00:00Z"];
     let keyspace = Cassandra::v5().keyspace();

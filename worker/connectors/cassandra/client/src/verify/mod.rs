@@ -217,11 +217,15 @@ impl<'a> Verifier<'a> {
         traced: bool,
         served_by: &mut BTreeSet<IpAddr>,
     ) -> Result<Counts, VerifyError> {
-        let (partition, mut tries) = (question.partition, 0);
+        let Question {
+            read,
+            partition,
+            coordinator,
+            ..
+        } = question;
+        let mut tries = 0;
         let reply = loop {
-            let reading =
-                self.reads
-                    .run(question.read, partition, rows, question.coordinator, traced);
+            let reading = self.reads.run(read, partition, rows, coordinator, traced);
             let reply = reading.await?;
             if !traced {
                 break reply;
@@ -239,7 +243,18 @@ impl<'a> Verifier<'a> {
 
         let mut counts = Counts::default();
         for row in rows.iter().map(Some).chain(rows.is_empty().then_some(None)) {
-            counts += match self.find_right(partition, row, &reply.rows) {
+            // A row that was cut off would pass for deleted.
+            let cut_off = row.filter(|row| reply.is_cut && !reply.rows.iter().any(|it| it.is(row)));
+            let alone = match cut_off.map(slice::from_ref) {
+                Some(row) => Some(
+                    self.reads
+                        .run(read, partition, row, coordinator, false)
+                        .await?,
+                ),
+                None => None,
+            };
+            counts += match self.find_right(partition, row, &alone.as_ref().unwrap_or(&reply).rows)
+            {
                 Some(right) => right,
                 None => self.inquire_patiently(question, row).await?,
             };

@@ -36,9 +36,7 @@ impl Verifier<'_> {
                 reply => reply?,
             };
             let Reply { rows, tokens, .. } = &reply;
-            let cut_off = tokens
-                .last()
-                .filter(|_| reply.is_cut || rows.len() >= limit);
+            let cut_off = tokens.last().filter(|_| reply.is_cut);
             for (partition, proven) in partitions.iter().zip(&mut proven) {
                 let own = tokens.partition_point(|token| *token < partition.token)
                     ..tokens.partition_point(|token| *token <= partition.token);

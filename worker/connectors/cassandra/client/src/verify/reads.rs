@@ -34,6 +34,8 @@ use crate::{
 
 /// The most rows that one read looks for.
 pub const MAX_RUN: usize = 100;
+/// Any number of older rows may lie between ours. Those of ours that the limit cuts off are read one by one.
+const SLICE_ROWS: usize = 2 * MAX_RUN;
 /// The table's rows may be far larger than what was loaded into them, so a read stops at the page that passes this.
 const REPLY_BYTES: usize = 8 << 20;
 
@@ -99,7 +101,7 @@ pub struct Reply {
     pub tokens: Vec<Token>,
     /// Of the first page.
     pub trace: Option<Uuid>,
-    /// Whether it stopped for its size.
+    /// Whether a limit of rows or bytes may have left rows out.
     pub is_cut: bool,
 }
 
@@ -174,7 +176,8 @@ impl<'a> Reads<'a> {
             _ => {}
         }
 
-        self.execute(read, values, coordinator, traced).await
+        self.execute((read, SLICE_ROWS), values, coordinator, traced)
+            .await
     }
 
     pub async fn range(
@@ -183,14 +186,19 @@ impl<'a> Reads<'a> {
         limit: usize,
         coordinator: &Node,
     ) -> Result<Reply, ClusterError> {
-        let ([first, last], limit) = (tokens.map(Token::to_be_bytes), (limit as i32).to_be_bytes());
-        self.execute(Read::Range, vec![&first, &last, &limit], coordinator, false)
-            .await
+        let ([first, last], most) = (tokens.map(Token::to_be_bytes), (limit as i32).to_be_bytes());
+        self.execute(
+            (Read::Range, limit),
+            vec![&first, &last, &most],
+            coordinator,
+            false,
+        )
+        .await
     }
 
     async fn execute(
         &self,
-        read: Read,
+        (read, limit): (Read, usize),
         values: Vec<&[u8]>,
         coordinator: &Node,
         traced: bool,
@@ -221,16 +229,15 @@ impl<'a> Reads<'a> {
                 .store(fitting.clamp(2, MAX_PAGE_ROWS), Relaxed);
             self.received.fetch_add(size, Relaxed);
             bytes += size;
-            let PagingStateResponse::HasMorePages { state: rest } = next else {
-                return Ok(reply);
-            };
-            if bytes >= REPLY_BYTES {
-                return Ok(Reply {
-                    is_cut: true,
-                    ..reply
-                });
+            match next {
+                PagingStateResponse::HasMorePages { state: rest } if bytes < REPLY_BYTES => {
+                    state = rest
+                }
+                _ => {
+                    reply.is_cut = !next.finished() || reply.rows.len() >= limit;
+                    return Ok(reply);
+                }
             }
-            state = rest;
         }
     }
 
@@ -352,12 +359,10 @@ fn queries(schema: &TableSchema, times_collections: bool) -> Vec<(Read, String)>
             quote(&first.name),
             if first.is_descending() { "ASC" } else { "DESC" }
         );
-        // Any number of older rows may lie between ours. Those of ours that the limit cuts off are read one by one.
-        let limit = 2 * MAX_RUN;
-        queries.push((Read::Slice, format!("{slice} LIMIT {limit}")));
+        queries.push((Read::Slice, format!("{slice} LIMIT {SLICE_ROWS}")));
         queries.push((
             Read::Reversed,
-            format!("{slice} ORDER BY {backwards} LIMIT {limit}"),
+            format!("{slice} ORDER BY {backwards} LIMIT {SLICE_ROWS}"),
         ));
     }
     queries
