@@ -24,7 +24,7 @@ use bulkload_cassandra_client::{
 };
 use bulkload_connector::sink::{FileSet, Loaded, NodeLoad, Throttle, batch_length, journaled};
 use bulkload_sstable::sstable::SsTable;
-use bulkload_storage::{Location, document};
+use bulkload_storage::document;
 use chrono::Utc;
 use futures::StreamExt;
 use itertools::Itertools;
@@ -56,7 +56,7 @@ struct Loader<'a> {
     sink: &'a CassandraSink,
     definition: Definition,
     files: Vec<StagedFile>,
-    journal: &'a Location,
+    file_set: &'a FileSet<'a>,
     throttle: &'a Throttle,
 }
 
@@ -80,7 +80,7 @@ pub async fn load(
         sink,
         definition,
         files,
-        journal: file_set.journal,
+        file_set,
         throttle,
     };
     let mut committed = loader.read_journal().await?;
@@ -93,11 +93,6 @@ pub async fn load(
         for (file, _) in unsent.iter().flat_map(|(_, parts)| parts) {
             check_not_expired(file.sstable(), Utc::now())?;
         }
-        let nodes = unsent.iter().map(|(node, _)| *node).collect_vec();
-        tokio::try_join!(
-            sink.check_hazards(&loader.definition.schema, &nodes),
-            sink.check_dropped_columns(&loader.definition, file_set.files)
-        )?;
         let located = loader.locate(&unsent).await?;
         let local = ring.datacenter_of(&sink.settings.contact_points).await;
         // One node's failure must not cut off the others' sessions, which would have to be sent again.
@@ -277,6 +272,7 @@ impl Loader<'_> {
             seconds: started.elapsed().as_secs_f64(),
         };
         let entry = self
+            .file_set
             .journal
             .child(format_args!("{}-{name}.json", node.host_id));
         self.sink.commits.fetch_add(1, Relaxed);
@@ -297,7 +293,12 @@ impl Loader<'_> {
             .sink
             .unchanged_table(&self.definition, Some(node))
             .await?;
-        self.sink.check_room(&[node]).await?;
+        let (sink, nodes) = (self.sink, [node]);
+        tokio::try_join!(
+            sink.check_room(&nodes),
+            sink.check_hazards(&self.definition.schema, &nodes),
+            sink.check_dropped_columns(&self.definition, self.file_set.files)
+        )?;
         let outgoing: Vec<&dyn Outgoing> = files.iter().map(|file| file as _).collect();
         let storage = self.sink.cluster().await?.routes.storage(node);
         let sent = stream::send(&storage, table.id, table.form, &outgoing).await;
@@ -331,12 +332,12 @@ impl Loader<'_> {
 
     async fn read_journal(&self) -> Result<Vec<Committed>> {
         let mut committed = Vec::new();
-        for name in journaled(self.journal)
+        for name in journaled(self.file_set.journal)
             .await?
             .iter()
             .filter(|name| name.ends_with(".json"))
         {
-            committed.push(document::read(&self.journal.child(name)).await?);
+            committed.push(document::read(&self.file_set.journal.child(name)).await?);
         }
         Ok(committed)
     }
