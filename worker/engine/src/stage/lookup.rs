@@ -54,7 +54,7 @@ fn hold<'a>(
     splits: &'a [Split],
 ) -> Result<Vec<RecordBatch>> {
     let (mut batches, mut rows, mut bytes) = (Vec::new(), 0, 0);
-    for split in reader.fetched_ahead(splits) {
+    for split in reader.fetched_ahead(splits, 1) {
         let keep = |batch: &mut Batch<'_>| {
             rows += batch.rows.num_rows();
             let sizes = batch

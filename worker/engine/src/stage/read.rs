@@ -88,16 +88,17 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The splits in order, each with what its source fetches ahead. Blocks.
+    /// The splits in order, each with what its source fetches ahead. So many `readers` share the limits. Blocks.
     pub fn fetched_ahead(
         &self,
         splits: &'a [Split],
+        readers: usize,
     ) -> impl Iterator<Item = Result<Split>> + use<'a> {
         let (input, pinned) = self.input;
         let (mut waiting, mut started, mut bytes) = (splits.iter(), VecDeque::new(), 0);
         std::iter::from_fn(move || {
-            while started.len() < SPLITS_AHEAD
-                && bytes < BYTES_AHEAD
+            while started.len() < SPLITS_AHEAD.div_ceil(readers)
+                && bytes < BYTES_AHEAD / readers as u64
                 && let Some(split) = waiting.next()
             {
                 let (size, fetch) = input.fetch(pinned, split).unzip();

@@ -86,7 +86,10 @@ pub(super) fn scan(context: &Context, task: &ScanTask, running: &Running) -> Res
     if number == 0 {
         mapper.push_constants()?;
     }
-    for (split, number) in reader.fetched_ahead(&task.splits).zip(task.first_split..) {
+    for (split, number) in reader
+        .fetched_ahead(&task.splits, 1)
+        .zip(task.first_split..)
+    {
         let map = |batch: &mut Batch<'_>| {
             running.await_core()?;
             batch.map(&mut mapper, task.source, number).map(|()| true)

@@ -205,7 +205,7 @@ impl Reader {
             sources.reader(*source, self.demand.clone()),
             most_allowed(&books.limits),
         );
-        for split in reader.fetched_ahead(&self.splits) {
+        for split in reader.fetched_ahead(&self.splits, self.table.readers) {
             let whole = reader.read(&split?, most, |Batch { rows, bad, .. }| {
                 let array = |column: &usize| {
                     rows.column(self.demand.columns.partition_point(|other| other < column))

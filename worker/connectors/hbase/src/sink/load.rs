@@ -437,7 +437,8 @@ fn no_compaction(region: &Region, family: &str) -> Error {
 
 fn always_flushing(region: &Region, path: &str) -> String {
     format!(
-        "{} took {path} {MAX_SENDS} times during a flush or a compaction, so its cells might lose to stored ones of the same timestamp",
+        "{} was sent {path} {MAX_SENDS} times, and took the last during a flush or a compaction, so its cells might \
+         lose to stored ones of the same timestamp",
         region.server
     )
 }
