@@ -262,6 +262,8 @@ fn run_history(seed: u64) {
         let version = history.finish(&arguments);
         if step % 3 == 2 {
             history.synced.hbase.compact();
+            // With no grace, a compaction that races a flush purges a tombstone whose row is being flushed.
+            history.synced.keyspace.flush("t");
             history.synced.keyspace.compact("t");
         }
         assert_eq!(
