@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 # HBase 2.6: ZooKeeper, the master and two RegionServers in one JVM, with the local disk as their file system.
 # `hbase-secure` has one RegionServer, keeps its data in HDFS, and demands Kerberos, permissions, and TLS with a client
-# certificate. HBase 2.5 has no TLS.
+# certificate. HBase 2.5 has no TLS, and runs with quotas, which change what a load checks first.
 
 if [[ -n ${STACK_OLDER:-} ]]; then
-    HBASE_VERSION=2.5.13 HADOOP_VERSION=3.4.2 HBASE_TLS=false
+    HBASE_VERSION=2.5.13 HADOOP_VERSION=3.4.2 HBASE_TLS=false HBASE_QUOTAS=true
 else
-    HBASE_VERSION=2.6.1 HADOOP_VERSION=3.3.5 HBASE_TLS=true
+    HBASE_VERSION=2.6.1 HADOOP_VERSION=3.3.5 HBASE_TLS=true HBASE_QUOTAS=false
 fi
 
 pin hbase maven org.apache.hbase:hbase-mapreduce:$HBASE_VERSION-hadoop3 org.slf4j:slf4j-reload4j:1.7.36 \
@@ -84,6 +84,7 @@ hbase.tmp.dir=$home/tmp
 hbase.fs.tmp.dir=$home/staging
 hbase.unsafe.stream.capability.enforce=false
 hbase.wal.provider=filesystem
+hbase.quota.enabled=$HBASE_QUOTAS
 hbase.master.hostname=$ADDRESS
 hbase.master.ipc.address=$ADDRESS
 hbase.master.info.port=-1

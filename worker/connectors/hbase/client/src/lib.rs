@@ -35,7 +35,7 @@ pub use self::{
     discovery::Discovery,
     error::{Error, Result},
     get::Get,
-    load::{LoadSession, Probe},
+    load::{LoadSession, Probe, STOPPER},
     master::FamilyDescriptor,
     name::TableName,
     rows::{Content, RowScan, RowScanner, Rows},

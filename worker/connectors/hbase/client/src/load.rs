@@ -10,8 +10,8 @@ const PREPARE: Method = Method::new(CLIENT_SERVICE, "PrepareBulkLoad", 60);
 const LOAD: Method = Method::new(CLIENT_SERVICE, "BulkLoadHFile", 30 * 60);
 const PROBE: Method = Method::new(CLIENT_SERVICE, "BulkLoadHFile", 45);
 const CLEAN_UP: Method = Method::new(CLIENT_SERVICE, "CleanupBulkLoad", 60);
-/// Ends the path that stops a probe. It shows in the server's log.
-const ABSENT: &str = ".absent-so-that-this-probe-loads-nothing";
+/// Ends the name of the file that stops a probe. It shows in the server's log.
+pub const STOPPER: &str = ".hfile-absent-so-that-this-probe-loads-nothing";
 
 /// A folder under HBase's root that files pass through. Within one family, their names must differ.
 pub struct LoadSession<'a> {
@@ -24,7 +24,7 @@ pub struct LoadSession<'a> {
 #[derive(Debug)]
 pub enum Probe {
     Opened,
-    /// HBase 3 takes no load outside a session, and a server with quotas looks for every file before it opens one.
+    /// HBase 3 takes no load outside a session.
     Unknown,
     /// It read the file and could not make sense of it, as when it lacks the codec.
     Undecodable(Error),
@@ -49,12 +49,13 @@ impl Table {
     /// Has the region's server open a file without loading it.
     ///
     /// A load in a session keeps the cause of a failure in the server's log. One outside a session reports it, and
-    /// checks all its files before it takes any. So a second path, which does not exist, stops this one in time.
+    /// checks all its files before it takes any. So a second file, which is no HFile, stops this one in time. The
+    /// caller puts that at `path` with [`STOPPER`] added: a server with quotas looks for each file before it opens one.
     pub async fn probe(&self, region: &Region, family: &[u8], path: &str) -> Result<Probe> {
         let request = load_request(
             region,
             family,
-            &[path.to_owned(), format!("{path}{ABSENT}")],
+            &[path.to_owned(), format!("{path}{STOPPER}")],
             None,
         );
         let error = match self
@@ -68,20 +69,9 @@ impl Table {
         match &error {
             // S3A tries an endpoint that it can't reach for minutes.
             Error::Timeout { .. } => Ok(Probe::Unreadable(error)),
-            Error::Remote { class, message, .. } if class == "SpaceLimitingException" => {
-                match message.contains("Could not verify length") && message.contains(ABSENT) {
-                    true => Ok(Probe::Unknown),
-                    false if message.contains("Could not verify length") => {
-                        Ok(Probe::Unreadable(error))
-                    }
-                    false => Err(error),
-                }
-            }
-            Error::Remote { message, .. } if message.contains(ABSENT) => Ok(Probe::Opened),
-            // HDFS does not say which path.
-            Error::Remote { message, .. } if message.starts_with("Path not found") => {
-                Ok(Probe::Opened)
-            }
+            _ if is_unmeasured(&error) => Ok(Probe::Unreadable(error)),
+            Error::Remote { class, .. } if class == "SpaceLimitingException" => Err(error),
+            Error::Remote { message, .. } if message.contains(STOPPER) => Ok(Probe::Opened),
             Error::Remote { class, .. } if class == "CorruptHFileException" => {
                 Ok(Probe::Undecodable(error))
             }
@@ -114,12 +104,14 @@ impl LoadSession<'_> {
             copy,
             ..request
         };
-        let (response, _): (proto::LoadResponse, _) = self
-            .table
-            .client
-            .call(&self.region.server, LOAD, &request)
-            .await?;
-        Ok(response.loaded)
+        let (client, server) = (&self.table.client, &self.region.server);
+        match client
+            .call::<proto::LoadResponse>(server, LOAD, &request)
+            .await
+        {
+            Err(error) if is_unmeasured(&error) => Ok(false),
+            reply => reply.map(|(response, _)| response.loaded),
+        }
     }
 
     /// Removes the folder. Any open region will do for that, as this one may have split.
@@ -143,6 +135,11 @@ impl LoadSession<'_> {
             }
         }
     }
+}
+
+/// How a server with quotas says that it can't reach a file.
+fn is_unmeasured(error: &Error) -> bool {
+    matches!(error, Error::Remote { message, .. } if message.contains("Could not verify length"))
 }
 
 fn load_request(

@@ -104,8 +104,8 @@ impl Hdfs {
         }
     }
 
-    pub async fn offer_probe(&self, file: Location, bytes: u64) -> Result<Copies> {
-        self.copy_all(&[(file, bytes)], PUBLIC, None).await
+    pub async fn offer_probe(&self, files: &[(Location, u64)]) -> Result<Copies> {
+        self.copy_all(files, PUBLIC, None).await
     }
 
     /// A failure only leaves work for clean, and a token that expires by itself.

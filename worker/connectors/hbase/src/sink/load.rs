@@ -393,18 +393,14 @@ impl Loader<'_> {
                         .at(location),
                 );
             }
-            match self
-                .table
-                .probe(
-                    region,
-                    file.contents.family.as_bytes(),
-                    &location.hadoop_uri(),
-                )
-                .await
-            {
+            let stopper = probe::put_stopper(&location).await?;
+            let (family, uri) = (file.contents.family.as_bytes(), location.hadoop_uri());
+            let probed = self.table.probe(region, family, &uri).await;
+            stopper.remove().await?;
+            match probed {
                 Ok(Probe::Opened | Probe::Unknown) => {}
                 Ok(Probe::Unreadable(error)) => {
-                    return Err(probe::unreadable(&location.hadoop_uri(), &error));
+                    return Err(probe::unreadable(&uri, &error));
                 }
                 Ok(Probe::Undecodable(error)) => {
                     let codec = file.contents.settings.compression.name();

@@ -7,7 +7,7 @@ use std::{
 
 use bulkload_base::error::{At, Error, Reason, Result};
 use bulkload_hbase_client as client;
-use bulkload_hbase_client::{Client, Get, Probe, Region, Selection, Table};
+use bulkload_hbase_client::{Client, Get, Probe, Region, STOPPER, Selection, Table};
 use bulkload_hfile as hfile;
 use bulkload_hfile::{Compression, Kind, Settings, ZstdFraming};
 use bulkload_storage::{Location, names::execution_folder};
@@ -19,6 +19,7 @@ use super::hdfs::{Copies, Hdfs};
 use crate::definition::Definition;
 
 const SERVERS_AT_ONCE: usize = 32;
+const NO_HFILE: &str = "This is no HFile.";
 
 /// One table's servers, in plan.
 pub struct Prober<'a> {
@@ -154,8 +155,10 @@ impl Prober<'_> {
         let bytes = bytes().map_err(Error::internal)?;
         let size = bytes.len() as u64;
         file.create(bytes.into()).await?;
+        let stopper = put_stopper(&file).await?;
         if let Some(hdfs) = self.hdfs {
-            let copy = hdfs.offer_probe(file, size).await?;
+            let files = [(file, size), (stopper, NO_HFILE.len() as u64)];
+            let copy = hdfs.offer_probe(&files).await?;
             let uri = copy.uris[0].clone();
             copies.push(copy);
             return Ok(uri);
@@ -166,6 +169,12 @@ impl Prober<'_> {
         }
         Ok(file.hadoop_uri())
     }
+}
+
+/// What [`Table::probe`] needs beside the file.
+pub async fn put_stopper(file: &Location) -> Result<Location> {
+    let stopper = file.at(format!("{}{STOPPER}", file.key()));
+    stopper.put(NO_HFILE.into()).await.map(|()| stopper)
 }
 
 /// The error for a staged file that is there, and that a server can't open.
