@@ -289,6 +289,30 @@ fn after_each_sync_rollback_and_repair_the_table_equals_what_a_replace_gives() {
 }
 
 #[test]
+fn a_killed_rollback_that_is_asked_for_again_after_another_sync_starts_anew() {
+    let mut history = History::new(0);
+    let first = history.expect();
+    let version = history.finish(&["run", "--slot", &day(1)]);
+    history.change_input();
+    assert_ne!(history.expect(), first);
+    history.finish(&["run", "--slot", &day(2)]);
+    let (rollback, processes) = (["rollback", "--to", &version], history.processes.clone());
+    history
+        .s3
+        .set(move |request| match request.is("PUT", "/verify/") {
+            true => processes.kill(),
+            false => Fate::Pass,
+        });
+    assert!(!history.attempt(&rollback));
+    history.s3.set(|_| Fate::Pass);
+    history.finish(&["run", "--slot", &day(3)]);
+    assert_ne!(history.synced.read(), first);
+
+    history.finish(&rollback);
+    assert_eq!(history.synced.read(), first);
+}
+
+#[test]
 fn a_sync_a_rollback_and_a_repair_are_killed_at_every_commit() {
     let mut history = History::new(0);
     let first = history.expect();

@@ -179,7 +179,7 @@ pub struct Cleared {
     changes: Changes,
 }
 
-/// Fails if the files would make a table wrong. The caller holds the lock.
+/// Fails if the files would make a table wrong. Only under the lock does its success last.
 pub async fn clear(context: &Context, cut: &Cut, checkpoint: &Checkpoint) -> Result<Vec<Cleared>> {
     let all = checkpoint
         .tables

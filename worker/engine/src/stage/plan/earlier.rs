@@ -1,15 +1,17 @@
 //! Whether the slot's latest execution is the one that is asked for, and how far it came.
 
-use bulkload_base::error::{Error, Result};
+use std::sync::Arc;
+
+use bulkload_base::error::{Error, Reason, Result};
 use bulkload_crds::protocol::Action;
 use bulkload_storage::document;
 use sha2::{Digest, Sha256};
 
-use super::{Plan, Planned};
+use super::Plan;
 use crate::{
     ledger::Ledger,
     report::{Outcome, Report},
-    stage::{Context, Request, checkpoint::Checkpoint, checks::Checked, failure},
+    stage::{Context, Request, checkpoint::Checkpoint, checks::Checked, failure, history},
     staging::{Execution, Staging},
 };
 
@@ -95,14 +97,14 @@ pub async fn resume(
     request: &Request,
     staging: &Staging,
     execution: &Execution,
-) -> Result<Option<Planned>> {
+) -> Result<Option<Arc<Context>>> {
     let root = staging.run(&execution.key);
     if failure::is_abandoned(&root).await? {
         return Ok(None);
     }
     match Context::open(request.clone(), staging.clone(), &execution.key).await {
         Err(error) if failure::abandon_for(&root, &error).await => Ok(None),
-        opened => opened.map(|context| Some(Planned::Resumed(context))),
+        opened => opened.map(Some),
     }
 }
 
@@ -110,4 +112,18 @@ pub async fn awaits_loading(staging: &Staging, execution: &Execution) -> Result<
     let root = staging.run(&execution.key);
     Ok(root.child(Checkpoint::PATH).head().await?.is_some()
         && staging.receipt(&execution.key).head().await?.is_none())
+}
+
+/// Whether its files hold a difference from a table that another execution has loaded since.
+pub async fn is_outdated(context: &Context) -> bool {
+    if !context.plan.tables.iter().any(|it| it.table.is_forward()) {
+        return false;
+    }
+    let clear = async {
+        history::clear(context, &*context.cut().await?, context.checkpoint().await?).await
+    };
+    // The load stage meets any other fault again, and reports it.
+    clear
+        .await
+        .is_err_and(|error| error.reason == Reason::TableChanged)
 }

@@ -87,7 +87,7 @@ async fn find_or_make(request: Request, caller: Caller<'_>) -> Result<Planned> {
                 Earlier::Finished(receipt) => finished = Some((latest, receipt)),
                 Earlier::Unfinished => {
                     if let Some(resumed) = earlier::resume(&request, &staging, latest).await? {
-                        return Ok(resumed);
+                        return Ok(Planned::Resumed(resumed));
                     }
                 }
                 Earlier::Unrelated => {}
@@ -148,9 +148,10 @@ async fn find_or_make(request: Request, caller: Caller<'_>) -> Result<Planned> {
                 && !request.spec.sources.iter().any(|source| source.is_live())
                 && earlier::awaits_loading(&staging, latest).await?
                 && let Some(resumed) = earlier::resume(&request, &staging, latest).await?
+                && !earlier::is_outdated(&resumed).await
             {
                 Lease::take(&staging.run(&latest.key)).await?;
-                return Ok(resumed);
+                return Ok(Planned::Resumed(resumed));
             }
             Lease::take(&root).await.at("staging")?;
         }
