@@ -286,3 +286,45 @@ fn a_fault_in_kerberos_tls_or_hdfs_names_its_field() {
     );
     assert_eq!(table.raw(), []);
 }
+
+mod outage {
+    use super::*;
+
+    /// Returns once the NameNode says so.
+    fn make_hdfs_nearly_full(is_full: bool) {
+        let marker = format!("{}/hdfs/nearly-full", stack::variable("STACK_STATE"));
+        match is_full {
+            true => fs::write(marker, "").unwrap(),
+            false => fs::remove_file(marker).unwrap(),
+        }
+        let capacity = (1_u64 << 50).to_string();
+        let says_full = || output(as_loader("Shell").arg("-df")).contains(&capacity);
+        assert!((0..30).any(|_| says_full() == is_full));
+    }
+
+    #[test]
+    fn a_load_stops_before_hdfs_is_full_and_goes_on_once_there_is_room() {
+        let (table, _, mut case) = protected("loader");
+        let (bucket, proxy) = (Bucket::create(), Proxy::start());
+        case.spec["staging"]["uri"] = bucket.uri("staging").into();
+        case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+        proxy.set(|request| {
+            if request.is("PUT", "/admitted.json") {
+                make_hdfs_nearly_full(true);
+            }
+            Fate::Pass
+        });
+        let [in_load, in_plan] =
+            ["run", "check"].map(|verb| case.command(&[verb], "", json!({})).output().unwrap());
+        proxy.set(|_| Fate::Pass);
+        make_hdfs_nearly_full(false);
+        for stopped in [in_load, in_plan] {
+            let phrases = ["hbase.loadFrom", "of 1073741824 MiB", "make room"];
+            assert_says(&case.printed(stopped, false).1, &phrases);
+        }
+        assert_eq!(table.raw(), []);
+
+        assert_says(&case.run("", json!({})), &["resuming with the files"]);
+        assert_eq!(table.dump(), cells());
+    }
+}

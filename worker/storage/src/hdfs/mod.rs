@@ -1,6 +1,6 @@
 //! HDFS: its client, and its files as objects that are only read. Keys are absolute paths.
 
-mod leases;
+mod name_nodes;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
@@ -14,7 +14,7 @@ use futures::{
 use hdfs_native::{Client, ClientBuilder, HdfsError, client::FileStatus};
 use tokio::{runtime::Handle, sync::OnceCell};
 
-use self::leases::Leases;
+use self::name_nodes::{NameNodes, Space};
 use super::{Backend, ByteStream, Object, changed, is_version, writer::Upload};
 
 const DEFAULTS: [(&str, &str); 3] = [
@@ -35,7 +35,7 @@ pub struct Cluster {
     /// Goes before `kerberos` and `hdfs` where a message names those fields.
     fields: &'static str,
     client: OnceCell<Client>,
-    leases: OnceCell<Leases>,
+    name_nodes: OnceCell<NameNodes>,
 }
 
 impl Cluster {
@@ -56,7 +56,7 @@ impl Cluster {
             login,
             fields,
             client: OnceCell::new(),
-            leases: OnceCell::new(),
+            name_nodes: OnceCell::new(),
         }
     }
 
@@ -82,6 +82,16 @@ impl Cluster {
             builder.build_async().await.map_err(|it| self.failure(it))
         };
         self.client.get_or_try_init(connect).await
+    }
+
+    pub async fn space(&self) -> Result<Space> {
+        let space = async { self.name_nodes().await?.space().await };
+        space.await.map_err(|error| self.failure(error))
+    }
+
+    async fn name_nodes(&self) -> Result<&NameNodes, HdfsError> {
+        let open = || NameNodes::new(&self.server, &self.settings, self.login.clone());
+        self.name_nodes.get_or_try_init(open).await
     }
 
     /// DataNodes hang up on a client that does not protect its data as they do.
@@ -137,11 +147,7 @@ impl Cluster {
 
     /// The length of an open file leaves out its last block, which is often all of it.
     async fn check_whole(&self, file: &Object) -> Result<()> {
-        let is_closed = async {
-            let open = || Leases::new(&self.server, &self.settings, self.login.clone());
-            let leases = self.leases.get_or_try_init(open).await?;
-            leases.is_closed(&file.key).await
-        };
+        let is_closed = async { self.name_nodes().await?.is_closed(&file.key).await };
         let cause = match is_closed.await.map_err(|error| self.failure(error))? {
             false => {
                 "a writer still has this file open, so its end is not known; wait until it is closed, or leave it out \

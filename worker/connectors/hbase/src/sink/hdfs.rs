@@ -32,6 +32,8 @@ const PRIVATE: u32 = 0o600;
 const PUBLIC: u32 = 0o666;
 /// Others may pass through a folder, and not list it.
 const FOLDER: u32 = 0o711;
+/// Of HDFS's capacity. A RegionServer stops if it has no room for its log.
+const PERCENT_KEPT_FREE: u64 = 2;
 
 pub struct Hdfs {
     cluster: Cluster,
@@ -160,6 +162,21 @@ impl Hdfs {
         }
     }
 
+    async fn check_room(&self, files: &[(Location, u64)]) -> Result<()> {
+        let space = self.cluster.space().await?;
+        let bytes: u64 = files.iter().map(|(_, bytes)| bytes).sum();
+        if space.remaining.saturating_sub(bytes) >= space.capacity / 100 * PERCENT_KEPT_FREE {
+            return Ok(());
+        }
+        let cause = format!(
+            "HDFS has {} MiB free of {} MiB, and a load leaves {PERCENT_KEPT_FREE}% for HBase's logs and compactions; \
+             make room, and retry",
+            space.remaining >> 20,
+            space.capacity >> 20
+        );
+        Err(Error::new(Reason::LoadFailed, cause))
+    }
+
     async fn fill(
         &self,
         copies: &mut Copies,
@@ -174,6 +191,7 @@ impl Hdfs {
             .mkdirs(&copies.folder, FOLDER, true)
             .await
             .map_err(failure)?;
+        self.check_room(files).await.at(FIELD)?;
         let mut closings = Vec::new();
         for (file, bytes) in files {
             let path = format!("{}/{}", copies.folder, base_name(file.key()));

@@ -1,4 +1,4 @@
-//! Asks the NameNodes whether a file is closed. The HDFS client lacks that call, so this uses the RPC library below it.
+//! The NameNodes' calls that the HDFS client lacks, made with the RPC library below it.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -16,7 +16,16 @@ use tokio::{net::lookup_host, runtime::Handle, sync::Mutex};
 
 type Connection = Arc<RpcConnection<()>>;
 
-pub struct Leases {
+/// In bytes, over all DataNodes.
+#[derive(Message)]
+pub struct Space {
+    #[prost(uint64, tag = "1")]
+    pub capacity: u64,
+    #[prost(uint64, tag = "3")]
+    pub remaining: u64,
+}
+
+pub struct NameNodes {
     config: Configuration,
     /// The NameNode's address, or the name of a service.
     host: String,
@@ -25,7 +34,7 @@ pub struct Leases {
     active: Mutex<Option<Connection>>,
 }
 
-impl Leases {
+impl NameNodes {
     pub async fn new(
         server: &str,
         settings: &BTreeMap<String, String>,
@@ -41,11 +50,25 @@ impl Leases {
         })
     }
 
+    /// The request and the answer each have one field, with the number 1, as protobuf's wrappers of plain values do.
     pub async fn is_closed(&self, path: &str) -> Result<bool> {
+        self.call("isFileClosed", path.to_owned()).await
+    }
+
+    pub async fn space(&self) -> Result<Space> {
+        self.call("getFsStats", ()).await
+    }
+
+    async fn call<Answer: Message + Default>(
+        &self,
+        method: &'static str,
+        request: impl Message,
+    ) -> Result<Answer> {
+        let request = request.encode_length_delimited_to_vec();
         let mut active = self.active.lock().await;
         if let Some(connection) = active.clone().filter(|it| it.is_alive()) {
             drop(active);
-            match ask(&connection, path).await {
+            match ask(&connection, method, &request).await {
                 Err(error) if is_for_another(&error) => active = self.active.lock().await,
                 outcome => return outcome,
             }
@@ -54,16 +77,16 @@ impl Leases {
         for address in self.addresses().await? {
             let attempt = async {
                 let connection = self.connect(&address).await?;
-                Ok((ask(&connection, path).await?, connection))
+                Ok((ask(&connection, method, &request).await?, connection))
             };
             outcome = attempt.await;
             if !outcome.as_ref().is_err_and(is_for_another) {
                 break;
             }
         }
-        let (is_closed, connection) = outcome?;
+        let (answer, connection) = outcome?;
         *active = Some(connection);
-        Ok(is_closed)
+        Ok(answer)
     }
 
     async fn addresses(&self) -> Result<Vec<String>> {
@@ -113,12 +136,14 @@ impl Leases {
     }
 }
 
-/// The request and the answer each have one field, with the number 1, as protobuf's wrappers of plain values do.
-async fn ask(connection: &Connection, path: &str) -> Result<bool> {
-    let request = path.to_owned().encode_length_delimited_to_vec();
-    let answer = connection.call("isFileClosed", &request).await;
+async fn ask<Answer: Message + Default>(
+    connection: &Connection,
+    method: &'static str,
+    request: &[u8],
+) -> Result<Answer> {
+    let answer = connection.call(method, request).await;
     let answer = answer.map_err(RpcCallError::into_error)?;
-    Ok(bool::decode_length_delimited(answer)?)
+    Ok(Answer::decode_length_delimited(answer)?)
 }
 
 /// Whether this NameNode is down or is not the active one.
