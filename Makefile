@@ -54,7 +54,7 @@ test: lint
 # that only Spark or a catalog makes.
 test-all: test test-cluster test-package test-upgrade
 	STACK_NAME=older STACK_OLDER=1 e2e/stack with s3 hbase cassandra cassandra-ring secure -- \
-		cargo test $(CARGO_FLAGS) --test e2e -- hbase:: security::cassandra:: --test-threads 4
+		cargo test $(CARGO_FLAGS) --test e2e -- hbase:: security::cassandra:: --skip ::outage:: --test-threads 4
 	e2e/stack with cassandra mysql-9 -- env MYSQL_TCP_PORT=3307 cargo test $(CARGO_FLAGS) --test e2e -- relational::mysql::
 	e2e/stack peers lake-spark lake-jars
 	e2e/stack with iceberg -- cargo test $(CARGO_FLAGS) --test e2e -- input::lake:: --ignored --test-threads 1

@@ -202,7 +202,8 @@ fn a_server_whose_read_count_moves_is_probed_and_gets_one_file_a_call() {
     let [probes, loads] = [0, 0].map(AtomicUsize::new);
     let fate = |call: &Call<'_>| {
         if call.is("GetRegionLoad") {
-            table.get(["read"]);
+            // Another test's dropped table takes its reads off the count, and could cancel a single one.
+            table.get(["read"; 97]);
         }
         probes.fetch_add(call.is("\x03Get").into(), SeqCst);
         loads.fetch_add(call.is_load().into(), SeqCst);
