@@ -13,9 +13,11 @@ const CLEAN_UP: Method = Method::new(CLIENT_SERVICE, "CleanupBulkLoad", 60);
 /// Ends the name of the file that stops a probe. It shows in the server's log.
 pub const STOPPER: &str = ".hfile-absent-so-that-this-probe-loads-nothing";
 
-/// A folder under HBase's root that files pass through. Within one family, their names must differ.
+/// A folder under HBase's root that files pass through, to any of the table's regions. Within one family, their names
+/// must differ.
 pub struct LoadSession<'a> {
     table: &'a Table,
+    /// The one that was asked for the folder.
     region: &'a Region,
     token: String,
 }
@@ -93,18 +95,18 @@ impl LoadSession<'_> {
     /// them, a server takes away files that are on its own HDFS, whatever the outcome.
     pub async fn load(
         &self,
-        family: &[u8],
+        (region, family): (&Region, &[u8]),
         paths: &[String],
         file_system: Option<FileSystemToken>,
         copy: bool,
     ) -> Result<bool> {
-        let request = load_request(self.region, family, paths, Some(self.token.clone()));
+        let request = load_request(region, family, paths, Some(self.token.clone()));
         let request = proto::LoadRequest {
             file_system,
             copy,
             ..request
         };
-        let (client, server) = (&self.table.client, &self.region.server);
+        let (client, server) = (&self.table.client, &region.server);
         match client
             .call::<proto::LoadResponse>(server, LOAD, &request)
             .await

@@ -32,6 +32,7 @@ use bulkload_storage::Location;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use itertools::Itertools;
+use tokio::sync::OnceCell;
 
 use super::{
     HBaseSink,
@@ -183,16 +184,22 @@ impl Loader<'_> {
             }
 
             let sent: usize = batches.values().map(Vec::len).sum();
+            let session = OnceCell::new();
             let loads: Vec<_> = batches
                 .into_iter()
-                .map(|(at, files)| self.load_region(&regions[at], files))
+                .map(|(at, files)| self.load_region(&session, &regions[at], files))
                 .collect();
-            let setbacks: Vec<_> = stream::iter(loads)
+            let setbacks: Result<Vec<_>> = stream::iter(loads)
                 .buffer_unordered(REGIONS_AT_ONCE)
                 .try_collect()
-                .await?;
+                .await;
+            if let Some(session) = session.into_inner()
+                && let Err(error) = session.end().await
+            {
+                tracing::warn!(%error, "a folder was left in HBase's own staging directory");
+            }
             let mut causes = Vec::new();
-            for setback in setbacks.into_iter().flatten() {
+            for setback in setbacks?.into_iter().flatten() {
                 pending.extend(setback.files);
                 causes.extend(setback.cause);
             }
@@ -210,9 +217,11 @@ impl Loader<'_> {
         }
     }
 
-    async fn load_region(
-        &self,
-        region: &Region,
+    /// The first region that answers begins the `session` for all.
+    async fn load_region<'a>(
+        &'a self,
+        session: &OnceCell<LoadSession<'a>>,
+        region: &'a Region,
         mut files: Vec<Pending>,
     ) -> Result<Option<Setback>> {
         for next in files.iter_mut().filter(|next| !next.is_checked) {
@@ -222,7 +231,10 @@ impl Loader<'_> {
                 .await?;
             next.is_checked = true;
         }
-        let session = match self.table.begin_load(region).await {
+        let session = match session
+            .get_or_try_init(|| self.table.begin_load(region))
+            .await
+        {
             Ok(session) => session,
             Err(error) if error.may_pass() => {
                 return Ok(Some(Setback {
@@ -233,11 +245,7 @@ impl Loader<'_> {
             Err(error) => return Err(cluster_error(error)),
         };
         files.sort_by(|one, other| one.file.contents.family.cmp(&other.file.contents.family));
-        let outcome = self.send_all(&session, region, files).await;
-        if let Err(error) = session.end().await {
-            tracing::warn!(%error, "a folder was left in HBase's own staging directory");
-        }
-        outcome
+        self.send_all(session, region, files).await
     }
 
     /// Takes files that are sorted by family, and stops at the first call that does not load.
@@ -339,7 +347,7 @@ impl Loader<'_> {
         let (table, family) = (&self.table, family.as_bytes());
         let load = async |paths: &[String], token, copy| {
             let before = table.store_files(region, family).await?;
-            if !session.load(family, paths, token, copy).await? {
+            if !session.load((region, family), paths, token, copy).await? {
                 return Ok(Answer::Refused);
             }
             let after = table.store_files(region, family).await?;
