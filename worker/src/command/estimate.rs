@@ -7,7 +7,7 @@ use bulkload_connector::sink::{Layout, Output};
 use bulkload_engine::stage::{Request, checks::Checked};
 use bulkload_shuffle::{Merge, Sorter};
 use bulkload_sql::Mapper;
-use bulkload_storage::{Location, PART_BYTES};
+use bulkload_storage::{Location, PART_BYTES, RANGE_BYTES};
 use indicatif::{HumanBytes, HumanCount};
 use itertools::Itertools;
 
@@ -94,10 +94,14 @@ pub fn estimate(request: &Request, checked: &Checked) -> Result<Estimate> {
 
     /// A task reads its description, looks for its manifest and commits it, and later stages read that twice.
     const REQUESTS_PER_TASK: u64 = 5;
-    let splits: u64 = tasks.iter().map(|task| task.splits.len() as u64).sum();
+    let splits = tasks.iter().flat_map(|task| &task.splits);
+    let sizes = splits.map(|split| split.bytes.unwrap_or(0));
+    let ranges = |bytes: u64| bytes.div_ceil(RANGE_BYTES);
+    let downloads: u64 = sizes.chain([estimate.file_bytes]).map(ranges).sum();
     let uploads = runs + (estimate.run_bytes + estimate.file_bytes) / PART_BYTES as u64;
     let bookkeeping = REQUESTS_PER_TASK * (estimate.scan_tasks + estimate.write_tasks);
-    estimate.requests = splits + uploads + estimate.scan_tasks * estimate.write_tasks + bookkeeping;
+    estimate.requests =
+        downloads + uploads + estimate.scan_tasks * estimate.write_tasks + bookkeeping;
     for &bytes in &estimate.round_bytes {
         let tasks = bytes.div_ceil(request.budget.task_size(bytes));
         estimate.requests +=

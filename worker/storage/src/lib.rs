@@ -68,7 +68,7 @@ fn is_version(found: &str, wanted: Option<&str>) -> bool {
 }
 
 /// S3 takes about 30 ms to answer, and then gives each connection about 90 MB/s.
-const RANGE_BYTES: u64 = 3 << 20;
+pub const RANGE_BYTES: u64 = 3 << 20;
 const RANGES_AT_ONCE: usize = 8;
 
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;
@@ -222,8 +222,8 @@ impl Location {
         )
     }
 
-    /// [`Self::stream`] over several connections, for which it holds up to 24 MiB.
-    fn wide_stream(&self, range: Range<u64>, version: Option<&str>) -> ByteStream {
+    /// [`Self::stream`] over so many connections, for each of which it holds up to 3 MiB.
+    fn wide_stream(&self, range: Range<u64>, version: Option<&str>, width: usize) -> ByteStream {
         if !self.backend.needs_connections() || range.end <= range.start + RANGE_BYTES {
             return self.stream(range, version);
         }
@@ -234,7 +234,7 @@ impl Location {
         };
         let parts = stream::iter(range.step_by(RANGE_BYTES as usize))
             .map(fetch)
-            .buffered(RANGES_AT_ONCE);
+            .buffered(width);
         let chunks = parts.map(|part| {
             part.map_err(Error::internal)?
                 .map(|chunks| stream::iter(chunks).map(Ok))
@@ -245,7 +245,7 @@ impl Location {
     /// [`Self::stream`], collected.
     pub async fn get_range(&self, range: Range<u64>, version: Option<&str>) -> Result<Bytes> {
         let mut content = BytesMut::with_capacity(range.end.saturating_sub(range.start) as usize);
-        let mut chunks = self.wide_stream(range, version);
+        let mut chunks = self.wide_stream(range, version, RANGES_AT_ONCE);
         while let Some(chunk) = chunks.try_next().await? {
             content.extend_from_slice(&chunk);
         }
@@ -259,7 +259,10 @@ impl Location {
 
     /// [`Self::reader`] for the one stream that a core is at work on. It holds up to 24 MiB.
     pub fn fast_reader(&self, range: Range<u64>, version: Option<&str>) -> Reader {
-        Reader::new(self.wide_stream(range, version), &self.runtime)
+        Reader::new(
+            self.wide_stream(range, version, RANGES_AT_ONCE),
+            &self.runtime,
+        )
     }
 
     /// Streams a new object from a compute thread.

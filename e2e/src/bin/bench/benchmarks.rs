@@ -405,6 +405,12 @@ pub const BENCHMARKS: &[(&str, &str, Side, Side)] = &[
         Reading(&far::MERGE, "near"),
     ),
     (
+        "far-load",
+        "s",
+        Reading(&far::LOAD, "far"),
+        Reading(&far::LOAD, "near"),
+    ),
+    (
         "slowest-shape",
         "s/GB",
         Reading(&shapes::ALL, "slowest"),

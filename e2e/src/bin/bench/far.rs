@@ -38,6 +38,11 @@ pub static MERGE: Trial = Trial {
     parts: &[],
     run: merge,
 };
+pub static LOAD: Trial = Trial {
+    name: "a load of Cassandra, near and far",
+    parts: &["cassandra"],
+    run: load,
+};
 
 const DELAY: Duration = Duration::from_millis(30);
 const BYTES_PER_SECOND: f64 = 90e6;
@@ -52,6 +57,12 @@ fn spec(bucket: &Bucket, is_far: bool, columns: &str) -> Value {
         "sources": [{"name": "events", "uri": bucket.uri("input/"), "columns": cassandra::event_types()}],
         "targets": [{"name": "cassandra", "cassandra": {}, "tables": [table]}],
     })
+}
+
+fn stage_seconds(report: &Report, name: &str) -> f64 {
+    let mut stages = report["stages"].as_array().unwrap().iter();
+    let stage = stages.find(|stage| stage["name"] == name).unwrap();
+    stage["seconds"].as_f64().unwrap()
 }
 
 fn run(round: &Round, spec: Value) -> (Report, f64) {
@@ -90,17 +101,33 @@ fn merge(round: &Round) -> Readings {
         // With more memory, the runs would stay in it.
         spec["workers"] = json!({"taskSize": "1", "resources": {"limits": {"memory": "768Mi"}}});
         let (report, _) = run(round, spec);
-        let mut stages = report["stages"].as_array().unwrap().iter();
-        let write = stages.find(|stage| stage["name"] == "write").unwrap();
         let mut checksums = bucket.keys("staging");
         checksums.retain(|key| key.ends_with("Digest.crc32"));
         assert_eq!(checksums.len(), 1, "there must be one SSTable");
         let checksum = bucket.text(&checksums[0]);
         bucket.remove("staging");
-        (write["seconds"].as_f64().unwrap(), checksum)
+        (stage_seconds(&report, "write"), checksum)
     });
     assert_eq!(near.1, far.1, "the sides wrote different rows");
     vec![("near", near.0), ("far", far.0)]
+}
+
+/// The load stage alone.
+fn load(round: &Round) -> Readings {
+    cassandra::warm_up(round);
+    let sides = [("near", false), ("far", true)].map(|(side, is_far)| {
+        let (bucket, table) = (
+            Bucket::create(),
+            cassandra::Table::create(cassandra::EVENTS),
+        );
+        let mut spec = table.fields(&round.workload.events().folder, cassandra::event_types());
+        spec["staging"]["uri"] = bucket.uri("staging").into();
+        spec["s3"] = json!({"endpoint": start_proxy(is_far)});
+        let report = Load::new(spec).run();
+        table.check(round, cassandra::SAMPLE_STEP);
+        (side, stage_seconds(&report, "load"))
+    });
+    sides.into()
 }
 
 /// Returns its endpoint, which is on S3's own address, so that pods reach it too. It serves until the process ends.

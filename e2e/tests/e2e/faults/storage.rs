@@ -2,10 +2,19 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    fs,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
 };
 
-use bulkload_e2e::s3_proxy::Fate;
+use bulkload_e2e::{
+    cli::Load,
+    s3::Bucket,
+    s3_proxy::{Fate, Proxy},
+};
+use serde_json::json;
 
 use super::{
     assert_says,
@@ -32,6 +41,37 @@ fn busy_answers_lost_replies_short_bodies_and_a_stall_cost_no_retry() {
     });
     scenario.attempt().unwrap();
     assert_eq!(scenario.leftovers(), [""; 0]);
+}
+
+#[test]
+fn a_large_staged_file_is_read_in_ranges_and_arrives_whole_though_they_break() {
+    let (bucket, proxy) = (Bucket::create(), Proxy::start());
+    let reads = Arc::new(AtomicUsize::new(0));
+    let counted = reads.clone();
+    proxy.set(move |request| {
+        let is_part = request.is("GET", "/part-");
+        match is_part && counted.fetch_add(1, SeqCst) % 2 == 0 {
+            true => Fate::CutBody,
+            false => Fate::Pass,
+        }
+    });
+    let rows = (0..1000).map(|row| format!("r{row:03},{}\n", format!("v{row:03}").repeat(2500)));
+    let input = format!("k,v\n{}", String::from_iter(rows));
+    let load = Load::new(json!({
+        "s3": {"endpoint": proxy.endpoint},
+        "staging": {"uri": bucket.uri("staging")},
+        "sources": [{"name": "input", "uri": "input.csv"}],
+        "targets": [{"name": "files", "files": {"uri": "out", "format": "csv"}, "tables": [{"name": "t"}]}],
+    }));
+    load.write("input.csv", &input);
+    load.run();
+
+    let parts = fs::read_dir(load.folder().join("out/t")).unwrap().flatten();
+    let parts = parts.filter(|part| part.file_name().to_string_lossy().starts_with("part-"));
+    let published = String::from_iter(parts.map(|part| fs::read_to_string(part.path()).unwrap()));
+    assert!(published.lines().skip(1).eq(input.lines().skip(1)));
+    // The check and the copy each take four ranges, and half of all requests break.
+    assert_eq!(reads.load(SeqCst), 2 * 2 * 4);
 }
 
 #[test]

@@ -105,6 +105,31 @@ fn a_retry_loads_the_same_files_although_a_rename_has_taken_them() {
     assert_eq!(table.dump(), cells());
 }
 
+#[test]
+fn a_file_that_was_damaged_in_staging_does_not_get_through_hdfs() {
+    let (table, folder, mut case) = protected("loader");
+    let (bucket, proxy) = (Bucket::create(), Proxy::start());
+    case.spec["staging"]["uri"] = bucket.uri("staging").into();
+    case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+    proxy.set(|request| match request.is("PUT", "/e2e/") {
+        true => Fate::Corrupt,
+        false => Fate::Pass,
+    });
+    table.merge_regions();
+    let stopped = case.command(&["run"], "", json!({})).output().unwrap();
+    let phrases = ["fails its checksum", "loads everything anew"];
+    assert_says(&case.printed(stopped, false).1, &phrases);
+    assert_eq!(table.raw(), []);
+    let left = table.hdfs_entries(&folder);
+    let is_offer =
+        |entry: &String| entry.split('/').count() > "default/test/runs/key".split('/').count();
+    assert!(!left.iter().any(is_offer), "{left:?}");
+
+    proxy.set(|_| Fate::Pass);
+    case.run("", json!({}));
+    assert_eq!(table.dump(), cells());
+}
+
 /// Loads one file, and returns the log. During each upload, HDFS's shell runs the next command on the upload's folder.
 fn load_while_offers_get(commands: &'static [&'static [&'static str]]) -> String {
     let (table, folder, mut case) = protected("loader");
@@ -115,10 +140,8 @@ fn load_while_offers_get(commands: &'static [&'static [&'static str]]) -> String
     let offers = format!("{folder}/default/test/runs/*/*");
     let reads = AtomicUsize::new(0);
     proxy.set(move |request| {
-        // The first read checks the file.
         if request.is("GET", "/e2e/")
-            && let Some(offer) = reads.fetch_add(1, SeqCst).checked_sub(1)
-            && let Some(command) = commands.get(offer)
+            && let Some(command) = commands.get(reads.fetch_add(1, SeqCst))
         {
             output(as_loader("Shell").args(*command).arg(&offers));
         }

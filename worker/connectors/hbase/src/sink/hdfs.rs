@@ -43,6 +43,14 @@ pub struct Hdfs {
     pub renames: OnceLock<bool>,
 }
 
+/// A file in staging.
+pub struct Original {
+    pub location: Location,
+    pub bytes: u64,
+    /// A probe has none.
+    pub checksum: Option<u32>,
+}
+
 /// Files where a server can open them.
 pub struct Copies {
     pub uris: Vec<String>,
@@ -88,10 +96,10 @@ impl Hdfs {
         }))
     }
 
-    /// Copies staged files, given with their sizes. The caller gives them to [`Self::withdraw`] afterwards.
+    /// Copies staged files, and checks them on the way. The caller gives them to [`Self::withdraw`] afterwards.
     pub async fn offer(
         &self,
-        files: &[(Location, u64)],
+        files: &[Original],
         turn: &mut Turn,
         mut backoff: Backoff,
     ) -> Result<Copies> {
@@ -106,7 +114,7 @@ impl Hdfs {
         }
     }
 
-    pub async fn offer_probe(&self, files: &[(Location, u64)]) -> Result<Copies> {
+    pub async fn offer_probe(&self, files: &[Original]) -> Result<Copies> {
         self.copy_all(files, PUBLIC, None).await
     }
 
@@ -138,13 +146,13 @@ impl Hdfs {
 
     async fn copy_all(
         &self,
-        files: &[(Location, u64)],
+        files: &[Original],
         permission: u32,
         turn: Option<&mut Turn>,
     ) -> Result<Copies> {
         let execution = files
             .first()
-            .and_then(|(file, _)| execution_folder(file.key()));
+            .and_then(|file| execution_folder(file.location.key()));
         let execution =
             execution.ok_or_else(|| Error::internal("only staged files are copied to HDFS"))?;
         let folder = format!("{}/{execution}/{}", self.folder, attempt_name());
@@ -162,9 +170,9 @@ impl Hdfs {
         }
     }
 
-    async fn check_room(&self, files: &[(Location, u64)]) -> Result<()> {
+    async fn check_room(&self, files: &[Original]) -> Result<()> {
         let space = self.cluster.space().await?;
-        let bytes: u64 = files.iter().map(|(_, bytes)| bytes).sum();
+        let bytes: u64 = files.iter().map(|file| file.bytes).sum();
         if space.remaining.saturating_sub(bytes) >= space.capacity / 100 * PERCENT_KEPT_FREE {
             return Ok(());
         }
@@ -180,7 +188,7 @@ impl Hdfs {
     async fn fill(
         &self,
         copies: &mut Copies,
-        files: &[(Location, u64)],
+        files: &[Original],
         permission: u32,
         turn: Option<&mut Turn>,
     ) -> Result<()> {
@@ -193,13 +201,16 @@ impl Hdfs {
             .map_err(failure)?;
         self.check_room(files).await.at(FIELD)?;
         let mut closings = Vec::new();
-        for (file, bytes) in files {
-            let path = format!("{}/{}", copies.folder, base_name(file.key()));
+        for file in files {
+            let path = format!("{}/{}", copies.folder, base_name(file.location.key()));
             let mut writer = client
                 .create(&path, WriteOptions::default().permission(permission))
                 .await
                 .map_err(failure)?;
-            let mut chunks = file.stream(0..*bytes, None);
+            let mut chunks = match file.checksum {
+                Some(checksum) => file.location.checked_stream(file.bytes, checksum),
+                None => file.location.stream(0..file.bytes, None),
+            };
             while let Some(chunk) = chunks.try_next().await? {
                 let Some(turn) = &turn else {
                     writer.write_bytes(chunk).await.map_err(transfer_failure)?;

@@ -38,7 +38,7 @@ use super::{
     HBaseSink,
     blocking_files::{BlockingFiles, COMPACTION_PATIENCE},
     file::Details,
-    hdfs::Hdfs,
+    hdfs::{Hdfs, Original},
     probe,
     recheck::check_table,
     recut,
@@ -224,7 +224,9 @@ impl Loader<'_> {
         region: &'a Region,
         mut files: Vec<Pending>,
     ) -> Result<Option<Setback>> {
-        for next in files.iter_mut().filter(|next| !next.is_checked) {
+        // An upload to HDFS checks what it reads.
+        let is_due = |next: &&mut Pending| self.hdfs.is_none() && !next.is_checked;
+        for next in files.iter_mut().filter(is_due) {
             self.journal
                 .at(&next.file.key)
                 .check(next.file.bytes, next.file.contents.checksum)
@@ -361,11 +363,15 @@ impl Loader<'_> {
         };
         let files = call
             .iter()
-            .map(|next| (self.journal.at(&next.file.key), next.file.bytes))
+            .map(|next| Original {
+                location: self.journal.at(&next.file.key),
+                bytes: next.file.bytes,
+                checksum: Some(next.file.contents.checksum),
+            })
             .collect_vec();
         let Some(hdfs) = self.hdfs else {
-            turn.spend(files.iter().map(|(_, bytes)| bytes).sum()).await;
-            let paths = files.iter().map(|(file, _)| file.hadoop_uri());
+            turn.spend(files.iter().map(|file| file.bytes).sum()).await;
+            let paths = files.iter().map(|file| file.location.hadoop_uri());
             return Ok(load(&paths.collect_vec(), None, true).await);
         };
         // Each call has copies of its own, so a rename that takes them away costs a retry nothing.

@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::hdfs::{Copies, Hdfs};
+use super::hdfs::{Copies, Hdfs, Original};
 use crate::definition::Definition;
 
 const SERVERS_AT_ONCE: usize = 32;
@@ -158,6 +158,11 @@ impl Prober<'_> {
         let stopper = put_stopper(&file).await?;
         if let Some(hdfs) = self.hdfs {
             let files = [(file, size), (stopper, NO_HFILE.len() as u64)];
+            let files = files.map(|(location, bytes)| Original {
+                location,
+                bytes,
+                checksum: None,
+            });
             let copy = hdfs.offer_probe(&files).await?;
             let uri = copy.uris[0].clone();
             copies.push(copy);

@@ -16,8 +16,10 @@ use super::{
 
 /// The slowest rate, in bytes a second, at which a node is expected to build indexes and views before it commits.
 const SLOWEST_COMMIT: u64 = 256 << 10;
-/// Sections may be many and small, so the next ones are asked for in advance.
+/// Sections and components may be many and small, so the next ones are asked for in advance.
 const READS_AHEAD: usize = 8;
+/// A larger component waits for its turn, since its read takes a share of the process's connections.
+const MAX_COMPONENT_AHEAD: u64 = 3 << 20;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Session<W> {
@@ -128,15 +130,14 @@ impl<W: AsyncWrite + Unpin> Session<W> {
 
         let begin = move |(component, range): (Component, Range<u64>)| async move {
             let size = range.end.saturating_sub(range.start);
-            let (first, rest) = file.read(component, range).into_future().await;
-            (component, size, stream::iter(first).chain(rest))
+            let (mut chunks, mut first) = (file.read(component, range), None);
+            if form == Form::Partial || size <= MAX_COMPONENT_AHEAD {
+                (first, chunks) = chunks.into_future().await;
+            }
+            (component, size, stream::iter(first).chain(chunks))
         };
-        let ahead = if form == Form::Partial {
-            READS_AHEAD
-        } else {
-            1
-        };
-        let mut reads = stream::iter(ranges).map(begin).buffered(ahead).boxed();
+        let reads = stream::iter(ranges).map(begin);
+        let mut reads = reads.buffered(READS_AHEAD).boxed();
         while let Some((component, size, mut chunks)) = reads.next().await {
             let wrong_size = || damaged(component, format!("it does not have {size} bytes"));
             let mut left = size;
