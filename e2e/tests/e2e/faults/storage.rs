@@ -50,7 +50,7 @@ fn a_large_staged_file_is_read_in_ranges_and_arrives_whole_though_they_break() {
     let counted = reads.clone();
     proxy.set(move |request| {
         let is_part = request.is("GET", "/part-");
-        match is_part && counted.fetch_add(1, SeqCst) % 2 == 0 {
+        match is_part && counted.fetch_add(1, SeqCst).is_multiple_of(2) {
             true => Fate::CutBody,
             false => Fate::Pass,
         }

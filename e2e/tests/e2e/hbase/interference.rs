@@ -84,6 +84,26 @@ fn a_rerun_after_a_recut_loads_only_the_pieces_that_are_not_in() {
 }
 
 #[test]
+fn a_server_that_does_not_answer_is_not_asked_for_a_session_by_each_of_its_regions() {
+    let splits: [&[u8]; 5] = [b"r0010", b"r0020", b"r0030", b"r0040", b"r0050"];
+    let table = Table::create(&[Family::new("f")], &splits);
+    let (proxy, load) = proxied(&table, KEY_AND_VALUE, numbered_rows(60));
+    let [refusals, look_ups] = [0, 0].map(AtomicUsize::new);
+    let refuse_until_a_look_up = |call: &Call<'_>| {
+        if call.is("Scan") && refusals.load(SeqCst) > 0 {
+            look_ups.fetch_add(1, SeqCst);
+        } else if call.is("PrepareBulkLoad") && look_ups.load(SeqCst) == 0 {
+            refusals.fetch_add(1, SeqCst);
+            return Fate::Refuse;
+        }
+        Fate::Pass
+    };
+    proxy.during(refuse_until_a_look_up, || load.run());
+    assert_eq!(table.dump(), numbered_cells(60));
+    assert!((1..=table.region_servers().len()).contains(&refusals.into_inner()));
+}
+
+#[test]
 fn a_lost_reply_repeats_the_file_and_readers_see_each_cell_once() {
     let table = Table::create(&[Family::new("f").with("VERSIONS", 5)], &[]);
     let (proxy, load) = proxied(&table, KEY_AND_VALUE, numbered_rows(20));

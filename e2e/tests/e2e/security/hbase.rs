@@ -331,6 +331,7 @@ mod outage {
         let (bucket, proxy) = (Bucket::create(), Proxy::start());
         case.spec["staging"]["uri"] = bucket.uri("staging").into();
         case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+        case.spec["targets"][0]["hbase"]["hdfs"]["dfs.replication"] = "2".into();
         proxy.set(|request| {
             if request.is("PUT", "/admitted.json") {
                 make_hdfs_nearly_full(true);
@@ -342,7 +343,12 @@ mod outage {
         proxy.set(|_| Fate::Pass);
         make_hdfs_nearly_full(false);
         for stopped in [in_load, in_plan] {
-            let phrases = ["hbase.loadFrom", "of 1073741824 MiB", "make room"];
+            let phrases = [
+                "hbase.loadFrom",
+                "of 1073741824 MiB",
+                "a replication of 2",
+                "make room",
+            ];
             assert_says(&case.printed(stopped, false).1, &phrases);
         }
         assert_eq!(table.raw(), []);

@@ -170,17 +170,18 @@ impl Hdfs {
         }
     }
 
-    async fn check_room(&self, files: &[Original]) -> Result<()> {
+    async fn check_room(&self, bytes: u64, replicas: u32) -> Result<()> {
         let space = self.cluster.space().await?;
-        let bytes: u64 = files.iter().map(|file| file.bytes).sum();
-        if space.remaining.saturating_sub(bytes) >= space.capacity / 100 * PERCENT_KEPT_FREE {
+        let needed = bytes * u64::from(replicas);
+        if space.remaining.saturating_sub(needed) >= space.capacity / 100 * PERCENT_KEPT_FREE {
             return Ok(());
         }
         let cause = format!(
-            "HDFS has {} MiB free of {} MiB, and a load leaves {PERCENT_KEPT_FREE}% for HBase's logs and compactions; \
-             make room, and retry",
+            "HDFS has {} MiB free of {} MiB, the next file takes {} MiB at a replication of {replicas}, and a load leaves \
+             {PERCENT_KEPT_FREE}% for HBase's logs and compactions; make room, and retry",
             space.remaining >> 20,
-            space.capacity >> 20
+            space.capacity >> 20,
+            needed.div_ceil(1 << 20)
         );
         Err(Error::new(Reason::LoadFailed, cause))
     }
@@ -199,7 +200,6 @@ impl Hdfs {
             .mkdirs(&copies.folder, FOLDER, true)
             .await
             .map_err(failure)?;
-        self.check_room(files).await.at(FIELD)?;
         let mut closings = Vec::new();
         for file in files {
             let path = format!("{}/{}", copies.folder, base_name(file.location.key()));
@@ -207,6 +207,9 @@ impl Hdfs {
                 .create(&path, WriteOptions::default().permission(permission))
                 .await
                 .map_err(failure)?;
+            let created = client.get_file_info(&path).await.map_err(failure)?;
+            let replicas = created.replication.unwrap_or_default().max(1);
+            self.check_room(file.bytes, replicas).await.at(FIELD)?;
             let mut chunks = match file.checksum {
                 Some(checksum) => file.location.checked_stream(file.bytes, checksum),
                 None => file.location.stream(0..file.bytes, None),

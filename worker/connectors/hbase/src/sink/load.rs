@@ -32,7 +32,6 @@ use bulkload_storage::Location;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use itertools::Itertools;
-use tokio::sync::OnceCell;
 
 use super::{
     HBaseSink,
@@ -43,6 +42,7 @@ use super::{
     recheck::check_table,
     recut,
     recut::Staged,
+    session::SharedSession,
 };
 use crate::{connect::cluster_error, gauge::PacedTable};
 
@@ -127,7 +127,7 @@ struct Pending {
 /// Files that a round did not load, and why.
 struct Setback {
     files: Vec<Pending>,
-    /// `None` for a refusal that the server gave no cause for.
+    /// `None` for a refusal that the server gave no cause for, or where another region's setback has it.
     cause: Option<client::Error>,
 }
 
@@ -184,7 +184,7 @@ impl Loader<'_> {
             }
 
             let sent: usize = batches.values().map(Vec::len).sum();
-            let session = OnceCell::new();
+            let session = SharedSession::default();
             let loads: Vec<_> = batches
                 .into_iter()
                 .map(|(at, files)| self.load_region(&session, &regions[at], files))
@@ -193,11 +193,7 @@ impl Loader<'_> {
                 .buffer_unordered(REGIONS_AT_ONCE)
                 .try_collect()
                 .await;
-            if let Some(session) = session.into_inner()
-                && let Err(error) = session.end().await
-            {
-                tracing::warn!(%error, "a folder was left in HBase's own staging directory");
-            }
+            session.end().await;
             let mut causes = Vec::new();
             for setback in setbacks?.into_iter().flatten() {
                 pending.extend(setback.files);
@@ -217,10 +213,9 @@ impl Loader<'_> {
         }
     }
 
-    /// The first region that answers begins the `session` for all.
     async fn load_region<'a>(
         &'a self,
-        session: &OnceCell<LoadSession<'a>>,
+        session: &SharedSession<'a>,
         region: &'a Region,
         mut files: Vec<Pending>,
     ) -> Result<Option<Setback>> {
@@ -233,18 +228,10 @@ impl Loader<'_> {
                 .await?;
             next.is_checked = true;
         }
-        let session = match session
-            .get_or_try_init(|| self.table.begin_load(region))
-            .await
-        {
+        let session = match session.get(&self.table, region).await {
             Ok(session) => session,
-            Err(error) if error.may_pass() => {
-                return Ok(Some(Setback {
-                    files,
-                    cause: Some(error),
-                }));
-            }
-            Err(error) => return Err(cluster_error(error)),
+            Err(Some(error)) if !error.may_pass() => return Err(cluster_error(error)),
+            Err(cause) => return Ok(Some(Setback { files, cause })),
         };
         files.sort_by(|one, other| one.file.contents.family.cmp(&other.file.contents.family));
         self.send_all(session, region, files).await

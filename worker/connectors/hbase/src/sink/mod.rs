@@ -24,6 +24,7 @@ mod record;
 mod recut;
 mod row_states;
 mod sample;
+mod session;
 mod timeline;
 mod values;
 mod verify;
