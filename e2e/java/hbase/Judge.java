@@ -43,7 +43,8 @@ public final class Judge {
 
     private final Configuration configuration = HBaseConfiguration.create();
     private Connection connection;
-    private long clock;
+    /** Many mutations push a clock past the real time, which must not make another table's cells newer than its loads. */
+    private final Map<TableName, Long> clocks = new HashMap<>();
 
     /** Reads what Hadoop's ZSTD codec reads, without its native library. */
     public static final class PlainZstd extends DefaultCodec {
@@ -202,7 +203,7 @@ public final class Judge {
 
     /** Mutations without a timestamp get rising ones, which lets them travel in batches and still apply in order. */
     private void write(Table table, List<JsonElement> mutations) throws IOException, InterruptedException {
-        clock = Math.max(clock, System.currentTimeMillis());
+        long clock = Math.max(clocks.getOrDefault(table.getName(), 0L), System.currentTimeMillis());
         List<Mutation> batch = new ArrayList<>();
         for (JsonElement element : mutations) {
             JsonObject mutation = element.getAsJsonObject();
@@ -213,6 +214,7 @@ public final class Judge {
                 batch.clear();
             }
         }
+        clocks.put(table.getName(), clock);
         table.batch(batch, new Object[batch.size()]);
     }
 
