@@ -4,7 +4,7 @@ use std::{
     fs::{self, File, Metadata},
     io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write},
     ops::Range,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
 };
 
@@ -121,7 +121,10 @@ impl Upload for BufWriter<File> {
 
 /// A file with this content, to be renamed to `path`.
 fn draft(path: &str, content: &[u8]) -> io::Result<tempfile::NamedTempFile> {
-    let mut file = tempfile::NamedTempFile::new_in(make_parent(path)?)?;
+    // The umask decides, as it does for the files beside it.
+    let mut file = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(make_parent(path)?)?;
     file.write_all(content).map(|()| file)
 }
 

@@ -330,3 +330,13 @@ fn a_value_that_has_no_text_is_an_error() {
     );
     load.assert_fails(&["column `at`", "outside the calendar"]);
 }
+
+#[test]
+fn whoever_may_read_the_parts_may_read_their_list() {
+    let load = exporting("csv", "SELECT * FROM t");
+    load.run();
+    let folder = load.folder().join("out/rows");
+    let modes = ["_SUCCESS", &published(&load)[1]]
+        .map(|name| fs::metadata(folder.join(name)).unwrap().permissions());
+    assert_eq!(modes[0], modes[1]);
+}
