@@ -1,7 +1,10 @@
 //! HBase with Kerberos, TLS and its access controller, on a Kerberized HDFS.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    sync::{
+        Once,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     thread,
     time::Duration,
 };
@@ -355,5 +358,29 @@ mod outage {
 
         assert_says(&case.run("", json!({})), &["resuming with the files"]);
         assert_eq!(table.dump(), cells());
+    }
+
+    #[test]
+    fn an_upload_stops_when_others_fill_hdfs_during_it() {
+        let (table, _, mut case) = protected("loader");
+        let (bucket, proxy) = (Bucket::create(), Proxy::start());
+        case.spec["staging"]["uri"] = bucket.uri("staging").into();
+        case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+        // With one file, no later upload can find HDFS full at its start.
+        table.merge_regions();
+        let filled = Once::new();
+        proxy.set(move |request| {
+            if request.is("GET", "/e2e/") {
+                filled.call_once(|| {
+                    make_hdfs_nearly_full(true);
+                    thread::sleep(Duration::from_secs(3));
+                });
+            }
+            Fate::Pass
+        });
+        let stopped = case.command(&["run"], "", json!({})).output().unwrap();
+        make_hdfs_nearly_full(false);
+        assert_says(&case.printed(stopped, false).1, &["make room"]);
+        assert_eq!(table.raw(), []);
     }
 }

@@ -4,7 +4,10 @@
 //! Each call to a server gets copies of its own, under `<loadFrom>/<namespace>/<name>/runs/<key>/`, and they go when
 //! it returns. Clean removes what a process that died has left.
 
-use std::sync::OnceLock;
+use std::{
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
 
 use bulkload_base::{
     access::Access,
@@ -34,6 +37,8 @@ const PUBLIC: u32 = 0o666;
 const FOLDER: u32 = 0o711;
 /// Of HDFS's capacity. A RegionServer stops if it has no room for its log.
 const PERCENT_KEPT_FREE: u64 = 2;
+/// Other uploads, of any pod, take room during ours. DataNodes report theirs this often.
+const ROOM_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Hdfs {
     cluster: Cluster,
@@ -177,7 +182,7 @@ impl Hdfs {
             return Ok(());
         }
         let cause = format!(
-            "HDFS has {} MiB free of {} MiB, the next file takes {} MiB at a replication of {replicas}, and a load leaves \
+            "HDFS has {} MiB free of {} MiB, an upload needs {} MiB more at a replication of {replicas}, and a load leaves \
              {PERCENT_KEPT_FREE}% for HBase's logs and compactions; make room, and retry",
             space.remaining >> 20,
             space.capacity >> 20,
@@ -214,7 +219,13 @@ impl Hdfs {
                 Some(checksum) => file.location.checked_stream(file.bytes, checksum),
                 None => file.location.stream(0..file.bytes, None),
             };
+            let (mut unsent, mut checked) = (file.bytes, Instant::now());
             while let Some(chunk) = chunks.try_next().await? {
+                if checked.elapsed() >= ROOM_INTERVAL {
+                    self.check_room(unsent, replicas).await.at(FIELD)?;
+                    checked = Instant::now();
+                }
+                unsent -= chunk.len() as u64;
                 let Some(turn) = &turn else {
                     writer.write_bytes(chunk).await.map_err(transfer_failure)?;
                     continue;
