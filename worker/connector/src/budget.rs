@@ -93,6 +93,11 @@ impl Budget {
         })
     }
 
+    /// For the load stage, beside which no task runs. It is at least 64 MiB.
+    pub fn transfer_memory(&self) -> usize {
+        self.threads * (self.task_memory + self.overlap_memory + TASK_OVERHEAD as usize)
+    }
+
     /// The size of a task when there are `total` bytes of work.
     pub fn task_size(&self, total: u64) -> u64 {
         /// Enough of them that a slow one does not leave the other workers idle.

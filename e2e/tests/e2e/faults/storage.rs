@@ -7,6 +7,8 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
+    thread,
+    time::Duration,
 };
 
 use bulkload_e2e::{
@@ -72,6 +74,39 @@ fn a_large_staged_file_is_read_in_ranges_and_arrives_whole_though_they_break() {
     assert!(published.lines().skip(1).eq(input.lines().skip(1)));
     // The check and the copy each take four ranges, and half of all requests break.
     assert_eq!(reads.load(SeqCst), 2 * 2 * 4);
+}
+
+#[test]
+fn all_files_targets_together_publish_as_many_parts_at_once_as_memory_allows() {
+    let most_at_once = |memory: &str| {
+        let (bucket, proxy) = (Bucket::create(), Proxy::start());
+        let (under_way, most) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
+        let seen = most.clone();
+        proxy.set(move |request| {
+            if request.is("PUT", "/out-") && request.path.contains("/part-") {
+                seen.fetch_max(under_way.fetch_add(1, SeqCst) + 1, SeqCst);
+                thread::sleep(Duration::from_secs(1));
+                under_way.fetch_sub(1, SeqCst);
+            }
+            Fate::Pass
+        });
+        let targets = ["out-a", "out-b"].map(
+            |name| json!({"name": name, "files": {"uri": bucket.uri(name)}, "tables": [{"name": "t"}]}),
+        );
+        let load = Load::new(json!({
+            "s3": {"endpoint": proxy.endpoint},
+            "staging": {"uri": "staging"},
+            "sources": [{"name": "input", "uri": "input.csv"}],
+            "targets": targets,
+            "workers": {"taskSize": "1Ki", "resources": {"limits": {"memory": memory}}},
+        }));
+        let rows = (0..200).map(|row| format!("r{row:03},v{row:03}\n"));
+        load.write("input.csv", format!("k,v\n{}", String::from_iter(rows)));
+        load.run();
+        most.load(SeqCst)
+    };
+    assert!(most_at_once("2Gi") > 2);
+    assert_eq!(most_at_once("256Mi"), 2);
 }
 
 #[test]

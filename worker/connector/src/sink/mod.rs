@@ -18,6 +18,7 @@ use bulkload_storage::Location;
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::sync::Semaphore;
 
 pub use self::{
     row_state::{Detail, LiveRows, LiveScan, Resolver, RowState},
@@ -331,6 +332,8 @@ pub struct FileSet<'a> {
     pub files: &'a [StoreFile],
     /// A folder of this file set's own, for its journal and recut files. Clean removes it.
     pub journal: &'a Location,
+    /// The bytes of [`crate::budget::Budget::transfer_memory`], which the process's file sets share.
+    pub memory: &'a Semaphore,
 }
 
 /// A database's [`Sink::notes`].

@@ -12,7 +12,7 @@ use bulkload_shuffle::RunStore;
 use bulkload_sql::{Dataflow, Mapping, Query, Relation, Relations};
 use bulkload_storage::{Location, document};
 use itertools::Itertools;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 use super::{
     Request,
@@ -39,6 +39,7 @@ pub struct Context {
     pub kept: RunStore,
     pub(super) cut: OnceCell<Arc<Cut>>,
     checkpoint: OnceCell<Checkpoint>,
+    transfer_memory: Semaphore,
 }
 
 pub struct BoundTable {
@@ -176,6 +177,7 @@ impl Context {
         let runs = Arc::new(RunStore::new(root.clone(), request.budget.run_memory));
         Arc::new(Self {
             kept: RunStore::new(staging.versions(), 0),
+            transfer_memory: Semaphore::new(request.budget.transfer_memory()),
             request,
             staging,
             root,
@@ -225,6 +227,7 @@ impl Context {
             root: &self.root,
             files,
             journal,
+            memory: &self.transfer_memory,
         }
     }
 

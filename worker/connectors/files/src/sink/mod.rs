@@ -46,8 +46,9 @@ use self::{
 
 /// To the limits of `load`, the whole target is one node.
 const NODE: &str = "files";
-/// Each holds the buffers of an upload.
 const COPIES_AT_ONCE: usize = 4;
+/// The buffers of an upload, and as much again for the ranges that are read ahead.
+const COPY_MEMORY: u32 = 48 << 20;
 
 /// `s3` is the BulkLoad's, and serves unless the target has its own.
 pub fn open(spec: &Files, s3: Option<&S3>, slot: DateTime<Tz>, access: &Access) -> Arc<dyn Sink> {
@@ -179,14 +180,7 @@ impl Transport for FilesSink {
         let copies: Vec<_> = file_set
             .files
             .iter()
-            .map(|file| {
-                copy(
-                    file_set.root.child(&file.path),
-                    folder.child(name(file)),
-                    file,
-                    throttle,
-                )
-            })
+            .map(|file| copy(file_set, file, folder.child(name(file)), throttle))
             .collect();
         let copying = stream::iter(copies)
             .buffer_unordered(COPIES_AT_ONCE)
@@ -279,10 +273,21 @@ fn name(file: &StoreFile) -> &str {
     file.path.rsplit('/').next().unwrap_or_default()
 }
 
-async fn copy(from: Location, to: Location, file: &StoreFile, throttle: &Throttle) -> Result<()> {
+async fn copy(
+    file_set: &FileSet<'_>,
+    file: &StoreFile,
+    to: Location,
+    throttle: &Throttle,
+) -> Result<()> {
+    let from = file_set.root.child(&file.path);
     let mut chunks = from.checked_stream(file.bytes, file.details::<Details>()?.checksum);
     // S3 is no one server, so only a `load.concurrency` that is set holds parts back.
     let turn = throttle.turn(to.key()).await;
+    let _memory = file_set
+        .memory
+        .acquire_many(COPY_MEMORY)
+        .await
+        .map_err(Error::internal)?;
     // The thread outlives this future, which is dropped when the folder's lock goes.
     let (publishing, _awaited) = tokio::sync::oneshot::channel::<()>();
     blocking(move || {
