@@ -1,6 +1,7 @@
 //! The local file system. Keys are absolute paths.
 
 use std::{
+    collections::HashSet,
     fs::{self, File, Metadata},
     io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write},
     ops::Range,
@@ -72,11 +73,10 @@ impl Backend for Folder {
     }
 
     async fn create(&self, key: &str, content: Bytes) -> Result<bool> {
-        match draft(key, &content).and_then(|file| Ok(file.persist_noclobber(key)?)) {
+        let draft = draft(key, &content).map_err(classify)?;
+        match draft.persist_noclobber(key).map_err(io::Error::from) {
             Ok(_) => Ok(true),
-            Err(error) if error.kind() == ErrorKind::AlreadyExists && Path::new(key).exists() => {
-                Ok(false)
-            }
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             Err(error) => Err(classify(error)),
         }
     }
@@ -136,28 +136,35 @@ fn read_chunk(path: &str, start: u64, size: u64) -> io::Result<(Vec<u8>, String)
     Ok((bytes, version(&file.metadata()?)))
 }
 
+/// A file that goes during the walk may have made way for another, as a ledger's revision does, so its folder is read again.
 fn walk(folder: &str, prefix: &str, objects: &mut Vec<Object>) -> io::Result<()> {
-    for entry in if_found(fs::read_dir(format!("{folder}/")))?
-        .into_iter()
-        .flatten()
-    {
-        let path = format!("{folder}/{}", entry?.file_name().to_string_lossy());
-        if !path.starts_with(prefix) {
-            continue;
-        }
-        let metadata = match fs::metadata(&path) {
-            // It has been removed since, as against a link that leads nowhere.
-            Err(error) if error.kind() == ErrorKind::NotFound && !Path::new(&path).is_symlink() => {
+    let (mut seen, mut has_changed) = (HashSet::new(), true);
+    while std::mem::take(&mut has_changed) {
+        for entry in if_found(fs::read_dir(format!("{folder}/")))?
+            .into_iter()
+            .flatten()
+        {
+            let name = entry?.file_name();
+            let path = format!("{folder}/{}", name.to_string_lossy());
+            if !path.starts_with(prefix) || !seen.insert(name) {
                 continue;
             }
-            other => {
-                other.map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?
+            let metadata = match fs::metadata(&path) {
+                // It has been removed since, as against a link that leads nowhere.
+                Err(error)
+                    if error.kind() == ErrorKind::NotFound && !Path::new(&path).is_symlink() =>
+                {
+                    has_changed = true;
+                    continue;
+                }
+                other => other
+                    .map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?,
+            };
+            if metadata.is_dir() {
+                walk(&path, prefix, objects)?;
+            } else if metadata.is_file() {
+                objects.push(object(path, &metadata));
             }
-        };
-        if metadata.is_dir() {
-            walk(&path, prefix, objects)?;
-        } else if metadata.is_file() {
-            objects.push(object(path, &metadata));
         }
     }
     Ok(())
@@ -204,4 +211,46 @@ fn classify(error: io::Error) -> Error {
         },
         error,
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::TryStreamExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_listing_has_a_file_or_the_one_that_took_its_place() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().to_owned();
+        let prefix = format!("{}/", root.display());
+        fs::write(root.join("0"), "").unwrap();
+        let writer = std::thread::spawn(move || {
+            for number in 0..5000 {
+                fs::write(root.join((number + 1).to_string()), "").unwrap();
+                fs::remove_file(root.join(number.to_string())).unwrap();
+            }
+        });
+        while !writer.is_finished() {
+            let listed: Vec<_> = Folder.list(&prefix).try_collect().await.unwrap();
+            assert!(!listed.is_empty());
+        }
+        writer.join().unwrap();
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn losing_to_a_file_that_is_then_removed_is_no_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let key = format!("{}/file", folder.path().display());
+        let rivals = [key.clone(), key].map(|key| {
+            tokio::spawn(async move {
+                for _ in 0..2000 {
+                    if Folder.create(&key, Bytes::new()).await.unwrap() {
+                        Folder.remove(&key).await.unwrap();
+                    }
+                }
+            })
+        });
+        futures::future::try_join_all(rivals).await.unwrap();
+    }
 }
