@@ -12,6 +12,8 @@ use bulkload_crds::protocol::SCRATCH_PATH;
 
 /// Its time of change is when the wait ends. A timer to clear it would pass for progress with `bulkload alive`.
 const FILE: &str = ".held";
+/// A pod is unready until a probe has passed, so the first one passes in any case, and leaves this file.
+const PROBED: &str = ".probed";
 /// A hold that lasts is told again within this time.
 const LINGER: Duration = Duration::from_secs(20);
 
@@ -32,6 +34,9 @@ fn tell(scratch: &Path, hold: &str, wait: Duration) -> io::Result<()> {
 }
 
 fn told(scratch: &Path, now: SystemTime) -> Option<String> {
+    if File::create_new(scratch.join(PROBED)).is_ok() {
+        return None;
+    }
     let end = fs::metadata(scratch.join(FILE)).ok()?.modified().ok()?;
     let hold = fs::read_to_string(scratch.join(FILE)).ok();
     hold.filter(|_| now < end + LINGER)
@@ -49,5 +54,13 @@ mod tests {
         tell(scratch.path(), "held", hour).unwrap();
         assert_eq!(after(hour / 2).as_deref(), Some("held"));
         assert_eq!(after(hour + 2 * LINGER), None);
+    }
+
+    #[test]
+    fn a_worker_that_is_held_from_its_start_passes_its_first_probe() {
+        let scratch = tempfile::tempdir().unwrap();
+        tell(scratch.path(), "held", LINGER).unwrap();
+        let probes = [(); 2].map(|()| told(scratch.path(), SystemTime::now()));
+        assert_eq!(probes, [None, Some("held".into())]);
     }
 }

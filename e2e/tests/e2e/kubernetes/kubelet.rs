@@ -35,6 +35,10 @@ fn the_status_names_the_server_while_a_worker_says_that_it_is_held_back() {
     });
     let hold = "held back by rs1:16020 to spare its readers";
     std::fs::write(scratch.join(".held"), hold).unwrap();
+    // It outlasts two probes, since the first one always passes.
+    let end = std::time::SystemTime::now() + std::time::Duration::from_secs(15);
+    let file = std::fs::File::open(scratch.join(".held")).unwrap();
+    file.set_modified(end).unwrap();
     namespace.await_reason("load", "HeldBack", &[&format!("scan 0/1: {hold}")]);
     let pod = namespace.await_pod("bulkload.dev/stage=scan");
     assert_eq!(pod["status"]["containerStatuses"][0]["ready"], true);
