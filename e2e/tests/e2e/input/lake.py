@@ -299,3 +299,5 @@ def in_catalog():
 
 globals()[sys.argv[1]]()
 (FOLDER / "cases.json").write_text(json.dumps(CASES))
+# Arrow's threads can abort the interpreter while it shuts down.
+os._exit(0)
