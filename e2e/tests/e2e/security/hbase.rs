@@ -63,6 +63,14 @@ fn protected(user: &str) -> (Table, String, Case) {
     )
 }
 
+/// Staging lasts as long as the bucket is kept.
+fn stage_through_proxy(case: &mut Case) -> (Bucket, Proxy) {
+    let (bucket, proxy) = (Bucket::create(), Proxy::start());
+    case.spec["staging"]["uri"] = bucket.uri("staging").into();
+    case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+    (bucket, proxy)
+}
+
 #[test]
 fn a_user_with_the_documented_permissions_loads_through_hdfs_at_every_level_of_protection() {
     for (protection, chosen) in [
@@ -92,9 +100,7 @@ fn a_user_with_the_documented_permissions_loads_through_hdfs_at_every_level_of_p
 #[test]
 fn a_retry_loads_the_same_files_although_a_rename_has_taken_them() {
     let (table, _, mut case) = protected("loader");
-    let (bucket, proxy) = (Bucket::create(), Proxy::start());
-    case.spec["staging"]["uri"] = bucket.uri("staging").into();
-    case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+    let (_bucket, proxy) = stage_through_proxy(&mut case);
     proxy.set(|request| match request.is("PUT", "/loaded/") {
         true => Fate::Answer("403 Forbidden", ""),
         false => Fate::Pass,
@@ -111,9 +117,7 @@ fn a_retry_loads_the_same_files_although_a_rename_has_taken_them() {
 #[test]
 fn a_file_that_was_damaged_in_staging_does_not_get_through_hdfs() {
     let (table, folder, mut case) = protected("loader");
-    let (bucket, proxy) = (Bucket::create(), Proxy::start());
-    case.spec["staging"]["uri"] = bucket.uri("staging").into();
-    case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+    let (_bucket, proxy) = stage_through_proxy(&mut case);
     proxy.set(|request| match request.is("PUT", "/e2e/") {
         true => Fate::Corrupt,
         false => Fate::Pass,
@@ -136,9 +140,7 @@ fn a_file_that_was_damaged_in_staging_does_not_get_through_hdfs() {
 /// Loads one file, and returns the log. During each upload, HDFS's shell runs the next command on the upload's folder.
 fn load_while_offers_get(commands: &'static [&'static [&'static str]]) -> String {
     let (table, folder, mut case) = protected("loader");
-    let (bucket, proxy) = (Bucket::create(), Proxy::start());
-    case.spec["staging"]["uri"] = bucket.uri("staging").into();
-    case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+    let (_bucket, proxy) = stage_through_proxy(&mut case);
     table.merge_regions();
     let offers = format!("{folder}/default/test/runs/*/*");
     let reads = AtomicUsize::new(0);
@@ -331,9 +333,7 @@ mod outage {
     #[test]
     fn a_load_stops_before_hdfs_is_full_and_goes_on_once_there_is_room() {
         let (table, _, mut case) = protected("loader");
-        let (bucket, proxy) = (Bucket::create(), Proxy::start());
-        case.spec["staging"]["uri"] = bucket.uri("staging").into();
-        case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+        let (_bucket, proxy) = stage_through_proxy(&mut case);
         case.spec["targets"][0]["hbase"]["hdfs"]["dfs.replication"] = "2".into();
         proxy.set(|request| {
             if request.is("PUT", "/admitted.json") {
@@ -363,9 +363,7 @@ mod outage {
     #[test]
     fn an_upload_stops_when_others_fill_hdfs_during_it() {
         let (table, _, mut case) = protected("loader");
-        let (bucket, proxy) = (Bucket::create(), Proxy::start());
-        case.spec["staging"]["uri"] = bucket.uri("staging").into();
-        case.spec["s3"] = json!({"endpoint": proxy.endpoint});
+        let (_bucket, proxy) = stage_through_proxy(&mut case);
         // With one file, no later upload can find HDFS full at its start.
         table.merge_regions();
         let filled = Once::new();
