@@ -22,7 +22,7 @@ pub fn publish() {
 }
 
 pub fn probe() -> ! {
-    let hold = told(SCRATCH_PATH.as_ref(), SystemTime::now()).unwrap_or_default();
+    let hold = answer(SCRATCH_PATH.as_ref()).unwrap_or_default();
     eprint!("{hold}");
     std::process::exit((!hold.is_empty()).into())
 }
@@ -33,10 +33,12 @@ fn tell(scratch: &Path, hold: &str, wait: Duration) -> io::Result<()> {
     file.set_modified(SystemTime::now() + wait)
 }
 
+fn answer(scratch: &Path) -> Option<String> {
+    let is_first = File::create_new(scratch.join(PROBED)).is_ok();
+    told(scratch, SystemTime::now()).filter(|_| !is_first)
+}
+
 fn told(scratch: &Path, now: SystemTime) -> Option<String> {
-    if File::create_new(scratch.join(PROBED)).is_ok() {
-        return None;
-    }
     let end = fs::metadata(scratch.join(FILE)).ok()?.modified().ok()?;
     let hold = fs::read_to_string(scratch.join(FILE)).ok();
     hold.filter(|_| now < end + LINGER)
@@ -60,7 +62,7 @@ mod tests {
     fn a_worker_that_is_held_from_its_start_passes_its_first_probe() {
         let scratch = tempfile::tempdir().unwrap();
         tell(scratch.path(), "held", LINGER).unwrap();
-        let probes = [(); 2].map(|()| told(scratch.path(), SystemTime::now()));
+        let probes = [(); 2].map(|()| answer(scratch.path()));
         assert_eq!(probes, [None, Some("held".into())]);
     }
 }
